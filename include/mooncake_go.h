@@ -1,0 +1,233 @@
+/* The C interface of libmooncake_go, a distributed KV-cache store.
+ *
+ * Threads    Any function may be called from any thread, on a shared handle.
+ * Ownership  Arguments are borrowed until the call returns, and never touched
+ *            after that, even if it timed out. Text returned through a
+ *            `char **` is the caller's, to release with mooncake_go_free.
+ * Results    A function returns MOONCAKE_GO_OK, or a negative code if the call
+ *            failed as a whole. A batch that returns OK has each key's outcome
+ *            in its result array.
+ * Deadlines  A call on a store ends within the store's timeout.
+ * Fork       The library does not survive fork(). Load it after forking; in a
+ *            child forked later, call only mooncake_go_forked.
+ */
+#ifndef MOONCAKE_GO_H
+#define MOONCAKE_GO_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Codes. All but CLOSED and INTERRUPTED have Mooncake's numbers. */
+enum {
+  MOONCAKE_GO_OK = 0,
+  MOONCAKE_GO_INTERNAL = -1,
+  MOONCAKE_GO_CLOSED = -2,
+  MOONCAKE_GO_INTERRUPTED = -3,
+  MOONCAKE_GO_SHORT_BUFFER = -10,
+  MOONCAKE_GO_NO_SPACE = -200,
+  MOONCAKE_GO_BAD_VERSION = -300,
+  MOONCAKE_GO_INVALID = -600,
+  MOONCAKE_GO_DENIED = -601,
+  MOONCAKE_GO_NOT_READY = -703,
+  MOONCAKE_GO_NOT_FOUND = -704,
+  MOONCAKE_GO_EXISTS = -705,
+  MOONCAKE_GO_LEASED = -706,
+  MOONCAKE_GO_STALE = -707,
+  MOONCAKE_GO_TRANSFER = -800,
+  MOONCAKE_GO_CORRUPT = -801,
+  MOONCAKE_GO_UNREACHABLE = -900,
+  MOONCAKE_GO_TIMEOUT = -901,
+  MOONCAKE_GO_BUSY = -1010,
+  MOONCAKE_GO_UNSUPPORTED = -1012,
+  MOONCAKE_GO_FILE_READ = -1102,
+  MOONCAKE_GO_FILE_WRITE = -1103,
+  MOONCAKE_GO_FILE_LOCKED = -1105,
+  MOONCAKE_GO_OVER_QUOTA = -1700
+};
+
+/* A store, a master or a node. Never 0, and never reused. */
+typedef uint64_t mooncake_go_handle;
+
+/* Bytes in the caller's memory: a key, a label or a buffer. */
+typedef struct {
+  void *data;
+  uint64_t size;
+} mooncake_go_span;
+
+/* Bytes of an object. Neither number may be above INT64_MAX. */
+typedef struct {
+  uint64_t offset;
+  uint64_t length;
+} mooncake_go_range;
+
+/* What every call takes; it may be NULL. */
+typedef struct {
+  /* Optional. Asked several times a second while the call waits, from the
+   * calling thread and from others. Once it returns nonzero it must keep doing
+   * so, and the call ends with INTERRUPTED. */
+  int (*interrupted)(void *user);
+  void *user;
+  /* Out, NUL-terminated UTF-8: why the call failed, or else why its first
+   * failed key did. Misses and duplicates leave it empty. */
+  char message[1024];
+} mooncake_go_call;
+
+/* `count` keys and, where the call moves bytes, their buffers. Key i has
+ * buffer_counts[i] consecutive entries of `buffers`, or one if that is NULL. */
+typedef struct {
+  uint64_t count;
+  mooncake_go_span *keys;
+  uint32_t *buffer_counts;
+  mooncake_go_span *buffers;
+} mooncake_go_batch;
+
+enum { /* mooncake_go_put_options.flags */
+  MOONCAKE_GO_UPSERT = 1,
+  MOONCAKE_GO_HARD_PIN = 2,
+  MOONCAKE_GO_SOFT_PIN = 4,
+  MOONCAKE_GO_SOFT_UNPIN = 8, /* with neither, an upsert keeps the soft pin */
+  MOONCAKE_GO_PREFER_LOCAL = 16
+};
+
+typedef struct {
+  uint32_t struct_size; /* sizeof this struct, so that it can grow */
+  uint32_t flags;
+  uint32_t replica_num;
+  uint32_t dfs_replica_num;
+  uint64_t soft_pin_ttl_ms; /* 0: the master's default */
+  int32_t retention_priority;
+  uint32_t preferred_segment_count;
+  mooncake_go_span *preferred_segments;
+  mooncake_go_span session_id;
+  mooncake_go_span *group_ids; /* NULL, or one per key; empty is no group */
+  uint32_t *token_counts;      /* NULL, or one per key */
+} mooncake_go_put_options;
+
+enum { /* mooncake_go_get_options.flags */
+  MOONCAKE_GO_EXACT_RANGES = 1, /* a range past the end is INVALID, not clamped */
+  MOONCAKE_GO_IN_SESSION = 2,   /* read what mooncake_go_get_session_start found */
+  MOONCAKE_GO_UNCOUNTED = 4     /* leave out of hit rates: another rank counts it */
+};
+
+/* In range_counts: the whole object. It takes no entry of `ranges`. */
+#define MOONCAKE_GO_WHOLE UINT32_MAX
+
+typedef struct {
+  uint32_t struct_size; /* sizeof this struct, so that it can grow */
+  uint32_t flags;
+  /* Key i has range_counts[i] consecutive entries of `ranges`. NULL reads
+   * whole objects. */
+  uint32_t *range_counts;
+  mooncake_go_range *ranges;
+  /* Optional, in place of the batch's buffers. Runs on the calling thread, and
+   * sets buffers[j].data to buffers[j].size bytes (perhaps 0) for the key at
+   * indexes[j]. A key comes again if its size changed, and its earlier buffer
+   * is then no longer used. A nonzero result ends the call with INTERRUPTED. */
+  int (*allocate)(void *user, uint64_t count, uint32_t *indexes, mooncake_go_span *buffers);
+  void *user;
+} mooncake_go_get_options;
+
+/* Lifecycle */
+
+/* Opens a store. `settings` is a JSON object, every field optional:
+ *   master        "host:port"; without it a master is embedded
+ *   segment_size  bytes lent to the pool: a number, or text such as "4GB"
+ *   host          "host" or "host:port" at which peers reach the segment
+ *   protocol, devices, ssd_path, tenant, token   text
+ *   timeout       seconds
+ *   env           {"NAME": "value"}: read in place of the process's environment */
+int32_t mooncake_go_store_open(mooncake_go_call *call, char *settings, mooncake_go_handle *store);
+
+/* Start a master or a storage node in this process. `settings` is a JSON object:
+ *   args      the daemon's command-line flags, as a list of text
+ *   env       as above
+ *   embedded  true in a process that has other work: listen on free loopback
+ *             ports by default, and log only warnings */
+int32_t mooncake_go_master_open(mooncake_go_call *call, char *settings, mooncake_go_handle *master);
+int32_t mooncake_go_node_open(mooncake_go_call *call, char *settings, mooncake_go_handle *node);
+
+/* The flags of `daemon`, "master" or "node", as help text. */
+int32_t mooncake_go_usage(mooncake_go_call *call, char *daemon, char **text);
+
+/* JSON. A master has {address, http_address}. A store or node has {name,
+ * master_address, segment_size}, and http_address too if it embeds a master. */
+int32_t mooncake_go_describe(mooncake_go_call *call, mooncake_go_handle any, char **json);
+
+/* Ends the calls in flight with CLOSED, and releases everything. Closing twice is OK. */
+int32_t mooncake_go_close(mooncake_go_call *call, mooncake_go_handle any);
+
+void mooncake_go_free(char *text);
+
+/* Nonzero in a process that was forked after the library was loaded. */
+int32_t mooncake_go_forked(void);
+
+/* Objects */
+
+/* Stores each key's buffers, joined. codes[i] is OK, EXISTS or a failure; a bad
+ * key or value fails alone. NULL options mean one replica and no hints. */
+int32_t mooncake_go_put(mooncake_go_call *call, mooncake_go_handle store, mooncake_go_batch *batch,
+                        mooncake_go_put_options *options, int32_t *codes);
+
+/* Fills each key's buffers in order. results[i] is the bytes written or a code;
+ * after a code the buffers' contents are undefined. `options` may be NULL. */
+int32_t mooncake_go_get(mooncake_go_call *call, mooncake_go_handle store, mooncake_go_batch *batch,
+                        mooncake_go_get_options *options, int64_t *results);
+
+/* Looks keys up and leases the hits. results[i] is the object's size or a code. */
+int32_t mooncake_go_lookup(mooncake_go_call *call, mooncake_go_handle store,
+                           mooncake_go_batch *batch, int64_t *results);
+
+/* A get session fixes each key's version for reads that span calls: they give
+ * that version's bytes, or STALE. results[i] is the object's size or a code. */
+int32_t mooncake_go_get_session_start(mooncake_go_call *call, mooncake_go_handle store,
+                                      mooncake_go_batch *batch, int64_t *results);
+int32_t mooncake_go_get_session_end(mooncake_go_call *call, mooncake_go_handle store,
+                                    mooncake_go_batch *batch);
+
+/* codes[i] is OK, NOT_FOUND, NOT_READY (a write in flight was cancelled),
+ * LEASED (never with `force`) or a failure. */
+int32_t mooncake_go_remove(mooncake_go_call *call, mooncake_go_handle store,
+                           mooncake_go_batch *batch, int32_t force, int32_t *codes);
+
+/* Removes every object of the store's tenant, leased or not. */
+int32_t mooncake_go_remove_all(mooncake_go_call *call, mooncake_go_handle store, uint64_t *removed);
+
+/* JSON {size, workload_hints: {session_id, retention_priority}, group_id, tokens,
+ * hard_pinned, soft_pinned, replicas: [{tier, node}]}, or NOT_FOUND. It grants
+ * no lease and counts no use. */
+int32_t mooncake_go_stat(mooncake_go_call *call, mooncake_go_handle store, mooncake_go_span key,
+                         char **json);
+
+/* Hints and hit rates */
+
+/* Records one request's L1, L2 and L3 hits, without blocking. */
+int32_t mooncake_go_report_request(mooncake_go_call *call, mooncake_go_handle store,
+                                   uint64_t prompt_tokens, uint64_t gpu_hit_tokens,
+                                   uint64_t host_hit_tokens, uint64_t store_hit_tokens);
+
+/* JSON, as the master's GET /api/v1/cache_stats gives it. */
+int32_t mooncake_go_cache_stats(mooncake_go_call *call, mooncake_go_handle store, char **json);
+
+/* JSON {session_id, tenant, objects, bytes, objects_written, bytes_written, hits,
+ * evictions}; all zero for an unknown session. */
+int32_t mooncake_go_session_stats(mooncake_go_call *call, mooncake_go_handle store,
+                                  mooncake_go_span session_id, char **json);
+
+/* Puts the session's objects first in line for eviction, and counts them. */
+int32_t mooncake_go_release_session(mooncake_go_call *call, mooncake_go_handle store,
+                                    mooncake_go_span session_id, uint64_t *released);
+
+/* This client's metrics, as Prometheus text. */
+int32_t mooncake_go_metrics(mooncake_go_call *call, mooncake_go_handle store, char **text);
+
+/* OK if the master answers. */
+int32_t mooncake_go_ping(mooncake_go_call *call, mooncake_go_handle store);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
