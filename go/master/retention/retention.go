@@ -41,4 +41,20 @@ type Policy interface {
 	Evict(id slab.ID)
 	// Forget stops tracking id, held or not, which was removed or lost.
 	Forget(id slab.ID)
+	// Resize sets the capacity of the pool, which may be 0.
+	Resize(capacityBytes uint64)
+}
+
+// Default names the policy to use when none is chosen.
+const Default = "density"
+
+// New returns an empty policy by its name. The empty name means Default.
+func New(name string) (Policy, error) {
+	switch name {
+	case "", Default:
+		return newLRU(), nil
+	case "lru":
+		return newLRU(), nil
+	}
+	return nil, object.Errorf(object.Invalid, `the eviction policy %q is unknown: choose "density" or "lru"`, name)
 }
