@@ -14,7 +14,7 @@ type Meta struct {
 	Key          string
 	Group        string
 	Hints        Hints
-	Tokens       uint32
+	Tokens       Tokens
 	HardPin      bool
 	SoftPinUntil int64 // Unix nanoseconds; 0 if not soft-pinned
 }
@@ -49,7 +49,7 @@ func ParseMeta(encoded string) (Meta, error) {
 	var m Meta
 	m.Version = Version{p.number(math.MaxUint64), p.number(math.MaxUint64)}
 	m.Size = p.number(MaxValueBytes)
-	m.Tokens = uint32(p.number(math.MaxUint32))
+	m.Tokens = Tokens(p.number(math.MaxUint64))
 	m.HardPin = p.number(math.MaxUint64)&hardPinFlag != 0
 	m.SoftPinUntil = int64(p.number(math.MaxInt64))
 	m.Hints.RetentionPriority = int32(p.number(math.MaxUint32))

@@ -74,6 +74,24 @@ func ClassOf(priority int32) Class { return Class(1 + cmp.Compare(priority, 0)) 
 
 func (c Class) String() string { return [...]string{"low", "normal", "high"}[c] }
 
+// Tokens counts tokens in fixed point, because one rank's shard of a short
+// page holds only a fraction of one.
+type Tokens uint64
+
+// Token is one whole token.
+const Token Tokens = 1 << 16
+
+// TokensIn is what size bytes hold at the given density; none if that is 0.
+func TokensIn(size, bytesPerToken uint64) Tokens {
+	if bytesPerToken == 0 {
+		return 0
+	}
+	return Tokens((size*uint64(Token) + bytesPerToken/2) / bytesPerToken)
+}
+
+// Float returns t in whole tokens.
+func (t Tokens) Float() float64 { return float64(t) / float64(Token) }
+
 // Granule is the unit of memory allocation, in bytes.
 const Granule = 256
 

@@ -11,8 +11,8 @@ const None ID = 0
 
 const chunkRecords = 1 << 12
 
-// An Array maps each ID to a record, zero until written. The zero Array is
-// ready for use.
+// An Array maps each ID to a record, zero until written. Stretches of IDs that
+// are never asked for take no memory. The zero Array is ready for use.
 type Array[T any] struct {
 	chunks []*[chunkRecords]T
 }
@@ -20,7 +20,7 @@ type Array[T any] struct {
 // At returns the record of id, which stays at that address for good.
 func (a *Array[T]) At(id ID) *T {
 	chunk := int(id / chunkRecords)
-	if chunk >= len(a.chunks) {
+	if chunk >= len(a.chunks) || a.chunks[chunk] == nil {
 		a.grow(chunk)
 	}
 	return &a.chunks[chunk][id%chunkRecords]
@@ -28,8 +28,9 @@ func (a *Array[T]) At(id ID) *T {
 
 func (a *Array[T]) grow(chunk int) {
 	for chunk >= len(a.chunks) {
-		a.chunks = append(a.chunks, new([chunkRecords]T))
+		a.chunks = append(a.chunks, nil)
 	}
+	a.chunks[chunk] = new([chunkRecords]T)
 }
 
 // A Pool is an Array that hands out its own IDs, and reuses freed ones.

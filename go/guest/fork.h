@@ -1,0 +1,1 @@
+void guest_mark(int fd, int owned);

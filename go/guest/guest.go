@@ -1,0 +1,89 @@
+// Package guest holds the manners needed to live in someone else's process:
+// every wait ends, no panic escapes, and a forked child inherits nothing.
+package guest
+
+import (
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"mooncake_go/go/object"
+)
+
+// Go runs fn on a new goroutine. A panic there is logged, and ends only fn.
+func Go(name string, fn func()) {
+	go func() {
+		_ = Contain(name, func() error { fn(); return nil }) // Contain has logged it
+	}()
+}
+
+// Contain runs fn, and turns a panic or a fault on a bad address into an error.
+func Contain(name string, fn func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			err = object.Errorf(object.Invalid, "%s: address %#x is not accessible host memory", name, cause.Addr())
+		default:
+			slog.Error("internal error", "in", name, "cause", cause, "stack", string(debug.Stack()))
+			err = object.Errorf(object.Internal, "internal error in %s: %v", name, cause)
+		}
+	}()
+	return fn()
+}
+
+// A Group is a set of goroutines that can be waited for.
+type Group struct {
+	running sync.WaitGroup
+}
+
+// Go is the package's Go, within the group.
+func (g *Group) Go(name string, fn func()) {
+	g.running.Add(1)
+	Go(name, func() {
+		defer g.running.Done()
+		fn()
+	})
+}
+
+// Wait returns once every goroutine of the group has.
+func (g *Group) Wait() { g.running.Wait() }
+
+// Parallel runs task(0) to task(count-1) on up to the given number of
+// goroutines, of which the caller's is one. Whatever happens, no task is
+// running when it returns. The error is that of a task that panicked.
+func Parallel(d Deadline, workers, count int, task func(int)) error {
+	var (
+		next, left atomic.Int64
+		failure    atomic.Pointer[error]
+		done       = make(chan struct{})
+	)
+	if count == 0 {
+		return nil
+	}
+	left.Store(int64(count))
+	work := func() {
+		for i := next.Add(1) - 1; i < int64(count); i = next.Add(1) - 1 {
+			if err := Contain("a transfer", func() error { task(int(i)); return nil }); err != nil {
+				failure.Store(&err)
+			}
+			if left.Add(-1) == 0 {
+				close(done)
+			}
+		}
+	}
+	for range min(workers, count) - 1 {
+		go work()
+	}
+	work()
+	// Only the calling thread can notice an interrupt, so it keeps looking.
+	if d.Wait(done) != nil {
+		<-done
+	}
+	if err := failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
