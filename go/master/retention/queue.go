@@ -1,13 +1,16 @@
 package retention
 
-import "mooncake_go/go/master/slab"
+import (
+	"mooncake_go/go/master/slab"
+	"mooncake_go/go/object"
+)
 
 // An entry is an object's place in a ranking.
 type entry struct {
 	stamp          uint64 // the clock when it last joined the back of a queue
 	older, younger slab.ID
 	tenant         uint16
-	class          uint8 // low, normal or high
+	class          object.Class
 	level          level
 	held, demoted  bool
 }

@@ -5,27 +5,22 @@ import (
 	"mooncake_go/go/object"
 )
 
-// The priority classes, in the order in which they leave.
-const (
-	low = iota
-	normal
-	high
-	classCount
-)
-
 // classGracePools is the head start of a class over the one below, in pools of
 // writes. It outlasts a flood of a few pools, and then stale data goes.
 const classGracePools = 6
 
-// A level groups the objects that have been used about equally often.
+// A level is a count of uses, which stops at levelCount-1.
 type level uint8
 
 const levelCount = 5
 
-// A pace says how fast each level ages. Equal paces make LRU.
-type pace [levelCount]float64
+func (l level) next() level { return min(l+1, levelCount-1) }
 
-func evenPace() (p pace) {
+// A patience says how many times longer each level stays than level 0. All
+// ones make LRU.
+type patience [levelCount]float64
+
+func evenPatience() (p patience) {
 	for l := range p {
 		p[l] = 1
 	}
@@ -36,20 +31,20 @@ func evenPace() (p pace) {
 // level, and the choice among the queues' oldest objects.
 type ranking struct {
 	entries  entries
-	queues   [classCount][levelCount]queue
+	queues   [object.ClassCount][levelCount]queue
 	demoted  queue
-	pace     pace
+	patience patience
 	clock    uint64 // bytes admitted, plus one for each use so that stamps differ
 	capacity uint64
 }
 
-func newRanking() ranking { return ranking{pace: evenPace()} }
+func newRanking() ranking { return ranking{patience: evenPatience()} }
 
 func (r *ranking) Resize(capacityBytes uint64) { r.capacity = capacityBytes }
 
 func (r *ranking) admit(id slab.ID, item Item, l level) {
 	e := r.entries.At(id)
-	*e = entry{tenant: item.Tenant, class: classOf(item.Class), level: l}
+	*e = entry{tenant: item.Tenant, class: item.Class, level: l}
 	r.clock += item.Size
 	r.enqueue(id, e)
 }
@@ -91,31 +86,39 @@ func (r *ranking) Release(id slab.ID) {
 func (r *ranking) Victim() slab.ID                { return r.victim(anyTenant) }
 func (r *ranking) VictimOf(tenant uint16) slab.ID { return r.victim(int(tenant)) }
 
-// victim compares the classes by plain age, so that no pace can undo a grace.
+// victim chooses in the lowest class present, unless a higher one has an
+// object that is stale: older than that choice by more than its grace.
 func (r *ranking) victim(tenant int) slab.ID {
 	if f := r.demoted.oldest(tenant); f.id != slab.None {
 		return f.id
 	}
-	var first front
-	for class := range classCount {
-		if f := r.victimInClass(class, tenant); f.id != slab.None {
-			f.stamp += uint64(class) * classGracePools * r.capacity
-			first = olderOf(first, f)
+	var victim front
+	for class := range object.ClassCount {
+		due, oldest := r.survey(class, tenant)
+		if victim.id != slab.None {
+			due = oldest
 		}
+		due.stamp += uint64(class) * classGracePools * r.capacity
+		victim = olderOf(victim, due)
 	}
-	return first.id
+	return victim.id
 }
 
-func (r *ranking) victimInClass(class, tenant int) (victim front) {
-	greatest := -1.0
+// survey finds the object of a class that is oldest for its level's patience,
+// and the one that is oldest outright.
+func (r *ranking) survey(class object.Class, tenant int) (due, oldest front) {
+	dueAge := -1.0
 	for l := range levelCount {
-		if f := r.queues[class][l].oldest(tenant); f.id != slab.None {
-			if age := float64(r.clock-f.stamp) * r.pace[l]; age > greatest {
-				victim, greatest = f, age
-			}
+		f := r.queues[class][l].oldest(tenant)
+		if f.id == slab.None {
+			continue
 		}
+		if age := float64(r.clock-f.stamp) / r.patience[l]; age > dueAge {
+			due, dueAge = f, age
+		}
+		oldest = olderOf(oldest, f)
 	}
-	return victim
+	return due, oldest
 }
 
 func (r *ranking) enqueue(id slab.ID, e *entry) {
@@ -137,14 +140,4 @@ func (r *ranking) queueOf(e *entry) *queue {
 		return &r.demoted
 	}
 	return &r.queues[e.class][e.level]
-}
-
-func classOf(class object.Class) uint8 {
-	switch class {
-	case object.Low:
-		return low
-	case object.High:
-		return high
-	}
-	return normal
 }

@@ -52,7 +52,7 @@ const Default = "density"
 func New(name string) (Policy, error) {
 	switch name {
 	case "", Default:
-		return newLRU(), nil
+		return newDensity(), nil
 	case "lru":
 		return newLRU(), nil
 	}

@@ -1,0 +1,97 @@
+package retention
+
+import "mooncake_go/go/master/slab"
+
+const (
+	// ghostsPerObject leaves the table room to reach the horizon. It costs 64
+	// bytes for each object in memory.
+	ghostsPerObject = 8
+	// echoesPerPool sets how soon after a use another is only its echo.
+	echoesPerPool = 64
+	// A plan is due once both have passed. The second spreads its cost in a
+	// pool of few objects.
+	planTicks  = 4
+	planAdmits = 512
+)
+
+// density gives space to the objects that bring the most hits for it. It sorts
+// them into levels by their uses, in this life or an earlier one, measures how
+// soon each level is used again, and plans how long to keep each.
+type density struct {
+	ranking
+	histories slab.Array[history]
+	ghosts    ghosts
+	census    census
+	planner   planner
+
+	objects   uint64  // tracked now
+	weight    float64 // of those
+	tickBytes uint64  // admitted in this tick
+	plannedAt tick
+	admits    int // since plannedAt
+}
+
+func newDensity() *density { return &density{ranking: newRanking()} }
+
+func (p *density) Admit(id slab.ID, item Item) {
+	now := p.census.now
+	h := newHistory(item, now)
+	if ghost := p.ghosts.take(h.fingerprint()); ghost != 0 && ghost.age(now) < horizon {
+		p.census.reuse(ghost)
+		h = h.at(now, ghost.level().next())
+	}
+	p.census.begin(h)
+	*p.histories.At(id) = h
+	p.objects++
+	p.admits++
+	p.weight += h.weight()
+	p.admit(id, item, h.level())
+	p.elapse(item.Size)
+}
+
+func (p *density) Use(id slab.ID) {
+	h := p.histories.At(id)
+	if !p.isEcho(id, *h) {
+		p.census.reuse(*h)
+		*h = h.at(p.census.now, h.level().next())
+		p.census.begin(*h)
+	}
+	p.touch(id, h.level())
+}
+
+// isEcho reports whether a use of id belongs with the one before, as when
+// several ranks read one object. The bound on the history's age lets an object
+// that is read without a pause climb the levels all the same.
+func (p *density) isEcho(id slab.ID, h history) bool {
+	return h.level() > 0 && h.age(p.census.now) <= 1 &&
+		p.clock-p.entries.At(id).stamp < p.capacity/echoesPerPool
+}
+
+func (p *density) Evict(id slab.ID) {
+	slots := ghostsPerObject * p.objects
+	if lost := p.ghosts.add(p.leave(id), p.census.now, slots); lost != 0 {
+		p.census.abandon(lost)
+	}
+}
+
+func (p *density) Forget(id slab.ID) { p.census.abandon(p.leave(id)) }
+
+func (p *density) leave(id slab.ID) history {
+	h := *p.histories.At(id)
+	p.remove(id)
+	p.objects--
+	p.weight -= h.weight()
+	return h
+}
+
+// elapse moves the census on by the bytes admitted, and by a pool at most.
+func (p *density) elapse(bytes uint64) {
+	perTick := p.capacity/ticksPerPool + 1
+	for p.tickBytes = min(p.tickBytes+bytes, p.capacity); p.tickBytes >= perTick; p.tickBytes -= perTick {
+		p.census.advance()
+		if p.census.now-p.plannedAt >= planTicks && p.admits >= planAdmits {
+			p.patience = p.planner.plan(&p.census, p.weight)
+			p.plannedAt, p.admits = p.census.now, 0
+		}
+	}
+}

@@ -1,0 +1,91 @@
+package retention
+
+import "math"
+
+// steps are the ratios of patience tried between a level and the one below.
+// None is under 1: the head of a prefix is used at least as often as its tail,
+// and must stay at least as long.
+var steps = [...]float64{1, 1.5, 3, 12, 64}
+
+const (
+	// maxPatience bounds the product of the steps.
+	maxPatience = 200
+	// minStayTicks leaves a new object time for its first reader, even where
+	// few objects ever have one.
+	minStayTicks = 0.5
+	// doubt is how many standard errors come off a gain before it is believed.
+	doubt = 1
+)
+
+// A planner finds the patience that would have hit the most, by the census.
+// It departs from LRU only for a gain that stands out of the noise.
+type planner struct {
+	curves [levelCount]curve
+	space  float64 // what the levels have to share
+	lru    [levelCount]yield
+
+	best     patience
+	bestGain float64
+}
+
+// plan returns the patience for a pool that holds objects of this total weight.
+func (p *planner) plan(c *census, weight float64) patience {
+	for l := range p.curves {
+		p.curves[l].estimate(&c.levels[l])
+	}
+	p.space = weight * c.span
+	p.best, p.bestGain = evenPatience(), 0
+	stay := p.stay(&p.best)
+	for l := range p.curves {
+		p.lru[l] = p.curves[l].at(stay)
+	}
+	p.search(p.best, 1)
+	return p.best
+}
+
+// search tries every way to fill in try from level l up.
+func (p *planner) search(try patience, l level) {
+	if l == levelCount {
+		if gain := p.gain(&try); gain > p.bestGain {
+			p.best, p.bestGain = try, gain
+		}
+		return
+	}
+	for _, step := range steps {
+		if try[l] = try[l-1] * step; try[l] <= maxPatience {
+			p.search(try, l+1)
+		}
+	}
+}
+
+// gain is a cautious estimate of the hits that try adds to LRU's.
+func (p *planner) gain(try *patience) float64 {
+	stay := p.stay(try)
+	if stay < minStayTicks {
+		return 0
+	}
+	var gain, variance float64
+	for l := range p.curves {
+		y := p.curves[l].at(stay * try[l])
+		gain += y.hits - p.lru[l].hits
+		variance += math.Abs(y.variance - p.lru[l].variance)
+	}
+	return gain - doubt*math.Sqrt(variance)
+}
+
+// stay finds the age at which level 0 must go if try is to fill the pool.
+func (p *planner) stay(try *patience) float64 {
+	short, long := minStayTicks/2, float64(horizon)
+	for range 12 { // to within 0.2%
+		stay, space := math.Sqrt(short*long), 0.0
+		for l := range p.curves {
+			space += p.curves[l].space(stay * try[l])
+		}
+		if space > p.space {
+			long = stay
+		} else {
+			short = stay
+		}
+	}
+	return short
+}
