@@ -1,5 +1,7 @@
 package retention
 
+import "math"
+
 // A tick is the unit in which reuse is measured: a fixed share of the pool,
 // written.
 type tick uint64
@@ -58,20 +60,25 @@ func (c *census) abandon(h history) {
 	}
 }
 
+// evidence is what one reuse adds to a sum and to the variance of that sum.
+type evidence struct{ weight, variance float64 }
+
 // reuse ends the wait of h with a use.
-func (c *census) reuse(h history) {
+func (c *census) reuse(h history) evidence {
 	age, weight := h.age(c.now), h.weight()
 	if age >= horizon {
-		return
+		return evidence{}
 	}
 	c.abandon(h)
 	if c.burst.level != h.level() || c.burst.age != age {
 		c.burst = burst{level: h.level(), age: age}
 	}
+	variance := weight * (2*c.burst.weight + weight) // sums to the burst's weight squared
+	c.burst.weight += weight
 	o := &c.levels[h.level()].byAge[age]
 	o.reused += weight
-	o.variance += weight * (2*c.burst.weight + weight) // sums to the burst's weight squared
-	c.burst.weight += weight
+	o.variance += variance
+	return evidence{weight, variance}
 }
 
 // advance ends the current tick.
@@ -99,7 +106,7 @@ func (c *census) advance() {
 
 // faded scales amount, and drops it before it turns subnormal, which is slow.
 func faded(amount, fade float64) float64 {
-	if amount < 1e-6 {
+	if math.Abs(amount) < 1e-6 {
 		return 0
 	}
 	return amount * fade

@@ -14,7 +14,7 @@ import (
 var full = flag.Bool("full", false, "compare the policies at every pool size and trace length")
 
 // tolerance is how much token hit rate the default may lose to LRU in a run.
-const tolerance = 0.01
+const tolerance = 0.005
 
 // compare returns the token hit rate of LRU, and what the default adds to it.
 func compare(t *testing.T, requests []request, capacityBlocks int) (lru, gain float64) {

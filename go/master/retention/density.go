@@ -16,13 +16,16 @@ const (
 
 // density gives space to the objects that bring the most hits for it. It sorts
 // them into levels by their uses, in this life or an earlier one, measures how
-// soon each level is used again, and plans how long to keep each.
+// soon each level is used again, and plans how long to keep each. While the
+// plan does worse than LRU would, it is LRU.
 type density struct {
 	ranking
 	histories slab.Array[history]
 	ghosts    ghosts
 	census    census
 	planner   planner
+	plan      plan
+	referee   referee
 
 	objects   uint64  // tracked now
 	weight    float64 // of those
@@ -31,13 +34,15 @@ type density struct {
 	admits    int // since plannedAt
 }
 
-func newDensity() *density { return &density{ranking: newRanking()} }
+func newDensity() *density {
+	return &density{ranking: newRanking(), plan: plan{patience: evenPatience()}}
+}
 
 func (p *density) Admit(id slab.ID, item Item) {
 	now := p.census.now
 	h := newHistory(item, now)
 	if ghost := p.ghosts.take(h.fingerprint()); ghost != 0 && ghost.age(now) < horizon {
-		p.census.reuse(ghost)
+		p.reuse(ghost)
 		h = h.at(now, ghost.level().next())
 	}
 	p.census.begin(h)
@@ -50,21 +55,24 @@ func (p *density) Admit(id slab.ID, item Item) {
 }
 
 func (p *density) Use(id slab.ID) {
-	h := p.histories.At(id)
-	if !p.isEcho(id, *h) {
-		p.census.reuse(*h)
+	h, idle := p.histories.At(id), p.clock-p.entries.At(id).stamp
+	if !p.isEcho(*h, idle) {
+		p.reuse(*h)
 		*h = h.at(p.census.now, h.level().next())
 		p.census.begin(*h)
 	}
 	p.touch(id, h.level())
 }
 
-// isEcho reports whether a use of id belongs with the one before, as when
+// isEcho reports whether a use belongs with the one before, as when
 // several ranks read one object. The bound on the history's age lets an object
 // that is read without a pause climb the levels all the same.
-func (p *density) isEcho(id slab.ID, h history) bool {
-	return h.level() > 0 && h.age(p.census.now) <= 1 &&
-		p.clock-p.entries.At(id).stamp < p.capacity/echoesPerPool
+func (p *density) isEcho(h history, idle uint64) bool {
+	return h.level() > 0 && h.age(p.census.now) <= 1 && idle < p.capacity/echoesPerPool
+}
+
+func (p *density) reuse(h history) {
+	p.referee.score(&p.plan, h.level(), h.age(p.census.now), p.census.reuse(h))
 }
 
 func (p *density) Evict(id slab.ID) {
@@ -84,14 +92,23 @@ func (p *density) leave(id slab.ID) history {
 	return h
 }
 
-// elapse moves the census on by the bytes admitted, and by a pool at most.
+// elapse moves time on by the bytes admitted, and by a pool at most.
 func (p *density) elapse(bytes uint64) {
 	perTick := p.capacity/ticksPerPool + 1
 	for p.tickBytes = min(p.tickBytes+bytes, p.capacity); p.tickBytes >= perTick; p.tickBytes -= perTick {
-		p.census.advance()
-		if p.census.now-p.plannedAt >= planTicks && p.admits >= planAdmits {
-			p.patience = p.planner.plan(&p.census, p.weight)
-			p.plannedAt, p.admits = p.census.now, 0
-		}
+		p.endTick()
 	}
+}
+
+func (p *density) endTick() {
+	p.census.advance()
+	if p.census.now-p.plannedAt >= planTicks && p.admits >= planAdmits {
+		p.plan = p.planner.plan(&p.census, p.weight)
+		p.plannedAt, p.admits = p.census.now, 0
+	}
+	p.patience = p.plan.patience
+	if p.referee.prefersLRU() {
+		p.patience = evenPatience()
+	}
+	p.referee.advance()
 }

@@ -13,10 +13,11 @@ import (
 // A pool drives a policy as the catalog does.
 type pool struct {
 	Policy
-	items      slab.Pool[Item]
-	ids        map[uint64]slab.ID
-	used, room uint64
-	ranks      int // how many readers report each read
+	items        slab.Pool[Item]
+	ids          map[uint64]slab.ID
+	used, room   uint64
+	ranks        int    // how many readers report each read
+	lastFloodKey uint64 // counts down, away from the keys of workloads
 }
 
 func newPool(t testing.TB, policy string, capacityBlocks int) *pool {

@@ -21,6 +21,9 @@ type Item struct {
 // The caller reports a batch of writes or reads from its last key to its
 // first. A prefix is useless without its head, so among equals the object
 // reported earlier should go earlier.
+//
+// Admit takes an ID that is not tracked, and the other methods one that is.
+// Holds don't nest: a second Hold or Release does nothing.
 type Policy interface {
 	// Admit starts to track id, as a candidate for eviction.
 	Admit(id slab.ID, item Item)
@@ -41,7 +44,8 @@ type Policy interface {
 	Evict(id slab.ID)
 	// Forget stops tracking id, held or not, which was removed or lost.
 	Forget(id slab.ID)
-	// Resize sets the capacity of the pool, which may be 0.
+	// Resize sets the capacity of the pool, which may be 0. It is the scale
+	// of the classes' grace and of all that a policy learns.
 	Resize(capacityBytes uint64)
 }
 

@@ -15,7 +15,16 @@ const (
 	minStayTicks = 0.5
 	// doubt is how many standard errors come off a gain before it is believed.
 	doubt = 1
+	// minGain is the least share of LRU's hits that is worth a risk.
+	minGain = 0.005
 )
+
+// A plan is a patience, and the stays in ticks that are expected of it.
+type plan struct {
+	patience patience
+	stay     float64 // of level 0
+	lruStay  float64 // of every level, under LRU
+}
 
 // A planner finds the patience that would have hit the most, by the census.
 // It departs from LRU only for a gain that stands out of the noise.
@@ -24,30 +33,33 @@ type planner struct {
 	space  float64 // what the levels have to share
 	lru    [levelCount]yield
 
-	best     patience
+	best     plan
 	bestGain float64
 }
 
-// plan returns the patience for a pool that holds objects of this total weight.
-func (p *planner) plan(c *census, weight float64) patience {
+// plan returns the best plan for a pool that holds objects of this total weight.
+func (p *planner) plan(c *census, weight float64) plan {
 	for l := range p.curves {
 		p.curves[l].estimate(&c.levels[l])
 	}
 	p.space = weight * c.span
-	p.best, p.bestGain = evenPatience(), 0
-	stay := p.stay(&p.best)
+	even := evenPatience()
+	stay := p.stay(&even)
+	p.best, p.bestGain = plan{even, stay, stay}, 0
 	for l := range p.curves {
 		p.lru[l] = p.curves[l].at(stay)
+		p.bestGain += minGain * p.lru[l].hits
 	}
-	p.search(p.best, 1)
+	p.search(even, 1)
 	return p.best
 }
 
 // search tries every way to fill in try from level l up.
 func (p *planner) search(try patience, l level) {
 	if l == levelCount {
-		if gain := p.gain(&try); gain > p.bestGain {
-			p.best, p.bestGain = try, gain
+		stay := p.stay(&try)
+		if gain := p.gain(&try, stay); stay >= minStayTicks && gain > p.bestGain {
+			p.best.patience, p.best.stay, p.bestGain = try, stay, gain
 		}
 		return
 	}
@@ -59,11 +71,7 @@ func (p *planner) search(try patience, l level) {
 }
 
 // gain is a cautious estimate of the hits that try adds to LRU's.
-func (p *planner) gain(try *patience) float64 {
-	stay := p.stay(try)
-	if stay < minStayTicks {
-		return 0
-	}
+func (p *planner) gain(try *patience, stay float64) float64 {
 	var gain, variance float64
 	for l := range p.curves {
 		y := p.curves[l].at(stay * try[l])
