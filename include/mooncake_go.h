@@ -89,7 +89,8 @@ enum { /* mooncake_go_put_options.flags */
   MOONCAKE_GO_HARD_PIN = 2,
   MOONCAKE_GO_SOFT_PIN = 4,
   MOONCAKE_GO_SOFT_UNPIN = 8, /* with neither, an upsert keeps the soft pin */
-  MOONCAKE_GO_PREFER_LOCAL = 16
+  MOONCAKE_GO_PREFER_LOCAL = 16,
+  MOONCAKE_GO_CHECK_FIRST = 32 /* a bad key or value fails the call, and nothing is written */
 };
 
 typedef struct {

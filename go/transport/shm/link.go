@@ -1,0 +1,232 @@
+// Package shm moves payload by mapping the segment of a node on this host.
+// A read is one copy, and the node hears nothing of it. A write is opened at
+// the node, copied, and sealed there. Small writes and reads from SSD go over
+// the node's Unix socket, as package tcp frames them.
+package shm
+
+import (
+	"cmp"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/transport/tcp"
+	"mooncake_go/go/wire"
+)
+
+const (
+	maxCopiers = 8
+	shareBytes = 1 << 20 // a smaller share doesn't repay waking a thread
+	// inlineBytes is the most for which a second copy beats a second round trip.
+	inlineBytes = 64 << 10
+	// roundBytes closes a round of writes, so that its checksums fit a frame.
+	roundBytes = 16 << 30
+)
+
+// A Link is a transport.Link to a node on this host.
+type Link struct {
+	endpoint wire.Endpoint
+	pool     *wire.Pool
+	stream   *tcp.Link
+
+	mu      sync.Mutex
+	current *attachment // nil until needed
+	closed  bool
+}
+
+// NewLink returns a Link to the node at a Unix socket.
+func NewLink(endpoint wire.Endpoint) *Link {
+	pool := wire.NewPool(endpoint)
+	return &Link{endpoint: endpoint, pool: pool, stream: tcp.NewLink(pool)}
+}
+
+// Close implements transport.Link. The mapping goes when its last user is done.
+func (l *Link) Close() {
+	l.mu.Lock()
+	current := l.current
+	l.closed = true
+	l.mu.Unlock()
+	l.retire(current)
+	l.stream.Close()
+}
+
+func copiers() int { return min(runtime.GOMAXPROCS(0), maxCopiers) }
+
+// Read implements transport.Link.
+func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
+	onDisk := func(r transport.Read) bool { return r.Stamp == 0 }
+	if slices.ContainsFunc(reads, onDisk) {
+		l.readMixed(d, reads)
+		return
+	}
+	a, err := l.acquire(d)
+	if err != nil {
+		transport.FailReads(reads, err)
+		return
+	}
+	defer a.release()
+	transport.SpreadReads(d, reads, copiers(), shareBytes, func(share []transport.Read) {
+		for i := range share {
+			share[i].Err = read(a.view, &share[i])
+		}
+	})
+}
+
+// readMixed serves each stretch of reads by the path of its tier.
+func (l *Link) readMixed(d guest.Deadline, reads []transport.Read) {
+	for len(reads) > 0 {
+		onDisk, count := reads[0].Stamp == 0, 1
+		for count < len(reads) && onDisk == (reads[count].Stamp == 0) {
+			count++
+		}
+		if onDisk {
+			l.stream.Read(d, reads[:count])
+		} else {
+			l.Read(d, reads[:count])
+		}
+		reads = reads[count:]
+	}
+}
+
+func read(view *segment.View, r *transport.Read) error {
+	allocation, ok := view.Find(r.Stamp, r.Size)
+	if !ok {
+		return object.Stale
+	}
+	var (
+		scratch [4][]byte
+		damage  error
+		into    = r.Into
+	)
+	for step := range object.Steps(r.Ranges, r.Size) {
+		pieces, ok := allocation.Append(scratch[:0], step.Range)
+		if !ok {
+			return object.Stale
+		}
+		for _, piece := range pieces {
+			into.Fill(piece)
+		}
+		if step.Whole && pieces.Checksum() != allocation.Sums[step.Part] {
+			damage = object.Corrupt
+		}
+	}
+	if !allocation.Intact() {
+		return object.Stale
+	}
+	return damage
+}
+
+// Write implements transport.Link.
+func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
+	if transport.WriteBytes(writes) <= inlineBytes {
+		l.stream.Write(d, writes)
+		return
+	}
+	for _, round := range transport.Shares(writes, roundBytes, transport.WriteBytes) {
+		if err := l.writeRound(d, round); err != nil {
+			transport.FailWrites(round, err)
+		}
+	}
+}
+
+func (l *Link) writeRound(d guest.Deadline, writes []transport.Write) error {
+	a, err := l.acquire(d)
+	if err != nil {
+		return err
+	}
+	defer a.release()
+	var copyErr error
+	err = l.pool.Use(d, func(c *wire.Conn) (err error) {
+		defer func() {
+			if err != nil { // the node frees what is open once our mapping is gone
+				l.retire(a)
+			}
+		}()
+		request := transport.Announce(d, writes)
+		request.Attachment = a.number
+		if err := c.Send(wire.KindOpen, request); err != nil {
+			return err
+		}
+		if err := transport.ReceiveStamps(c, writes); err != nil {
+			return err
+		}
+		var seal wire.Seal
+		seal.Sums, copyErr = copyIn(d, a.view, writes)
+		if err := c.Send(wire.KindSeal, &seal); err != nil {
+			return err
+		}
+		return transport.ReceiveStamps(c, writes)
+	})
+	return cmp.Or(copyErr, err)
+}
+
+// A stretch is whole parts of one open write.
+type stretch struct {
+	allocation segment.Allocation
+	span       object.Range
+	from       object.Cursor
+	sums       []uint64
+}
+
+// copyIn fills the writes that were opened, and returns the checksums of all.
+func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]uint64, error) {
+	parts := 0
+	for i := range writes {
+		parts += object.PartCount(writes[i].Size)
+	}
+	sums, stretches := make([]uint64, parts), make([]stretch, 0, len(writes))
+	rest := sums
+	for _, w := range writes {
+		own := rest[:object.PartCount(w.Size)]
+		if rest = rest[len(own):]; w.Err != nil {
+			continue
+		}
+		allocation, ok := view.Find(w.Stamp, w.Size)
+		if !ok {
+			return nil, object.Stale
+		}
+		for at := uint64(0); at < w.Size; at += shareBytes {
+			span := object.Range{Offset: at, Length: min(w.Size-at, shareBytes)}
+			stretches = append(stretches, stretch{allocation, span, w.From, own[at/object.PartBytes:]})
+			if span.End() < w.Size {
+				w.From.Skip(span.Length)
+			}
+		}
+	}
+	shares := transport.Shares(stretches, shareBytes, func(s []stretch) uint64 { return s[0].span.Length })
+	var skipped atomic.Bool
+	err := guest.Parallel(d, copiers(), len(shares), func(i int) {
+		if d.Expired() != nil || slices.ContainsFunc(shares[i], func(s stretch) bool { return !s.copy() }) {
+			skipped.Store(true)
+		}
+	})
+	if err == nil && skipped.Load() {
+		err = cmp.Or(d.Expired(), error(object.Stale))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return sums, nil
+}
+
+// copy takes each checksum from the segment, which the caller can't be changing.
+func (s stretch) copy() bool {
+	var scratch [4][]byte
+	for i, at := 0, s.span.Offset; at < s.span.End(); i, at = i+1, at+object.PartBytes {
+		part := object.Range{Offset: at, Length: min(s.span.End()-at, object.PartBytes)}
+		pieces, ok := s.allocation.Append(scratch[:0], part)
+		if !ok {
+			return false
+		}
+		for _, piece := range pieces {
+			s.from.Drain(piece)
+		}
+		s.sums[i] = pieces.Checksum()
+	}
+	return true
+}

@@ -1,0 +1,188 @@
+// Package tcp moves payload over stream sockets, straight between the kernel
+// and its final memory. A batch is one pipelined exchange on each of a few
+// pooled connections.
+package tcp
+
+import (
+	"cmp"
+	"runtime"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/wire"
+)
+
+const (
+	maxStreams    = 4
+	minShareBytes = 1 << 20 // a smaller share doesn't repay waking a thread
+	maxShareBytes = 256 << 20
+	// burstBytes is what one system call moves: little enough to still be in
+	// the CPU's cache when its checksums are computed.
+	burstBytes = 256 << 10
+)
+
+// A Link is a transport.Link over a pool of connections.
+type Link struct {
+	pool *wire.Pool
+}
+
+// NewLink returns a Link that owns pool.
+func NewLink(pool *wire.Pool) *Link { return &Link{pool} }
+
+// Close implements transport.Link.
+func (l *Link) Close() { l.pool.Close() }
+
+func plan(total uint64) (streams int, shareBytes uint64) {
+	if total <= minShareBytes {
+		return 1, minShareBytes
+	}
+	streams = min(runtime.GOMAXPROCS(0), maxStreams)
+	return streams, min(max(total/uint64(streams), minShareBytes), maxShareBytes)
+}
+
+// Read implements transport.Link.
+func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
+	streams, shareBytes := plan(transport.ReadBytes(reads))
+	transport.SpreadReads(d, reads, streams, shareBytes, func(share []transport.Read) {
+		if err := l.pool.Use(d, func(c *wire.Conn) error { return read(d, c, share) }); err != nil {
+			transport.FailReads(share, err)
+		}
+	})
+}
+
+func read(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
+	request := wire.Read{Objects: make([]wire.ReadObject, len(reads)), Timeout: transport.Timeout(d)}
+	for i, r := range reads {
+		request.Objects[i] = wire.ReadObject{Version: r.Version, Stamp: r.Stamp, Size: r.Size, Ranges: uint64(len(r.Ranges))}
+		request.Ranges = append(request.Ranges, r.Ranges...)
+	}
+	var preamble wire.Preamble
+	if err := c.Call(wire.KindRead, &request, &preamble); err != nil {
+		return err
+	}
+	if len(preamble.Codes) != len(reads) {
+		return wire.Malformed("it answers %d reads of %d", len(preamble.Codes), len(reads))
+	}
+	if err := receivePayload(d, c, reads, &preamble); err != nil {
+		return err
+	}
+	var verdicts wire.Outcomes
+	if err := c.Receive(wire.KindReply, &verdicts); err != nil {
+		return err
+	}
+	if len(verdicts.Codes) != len(reads) {
+		return wire.Malformed("it has verdicts on %d reads of %d", len(verdicts.Codes), len(reads))
+	}
+	for i := range reads {
+		// A part that was overwritten fails its checksum too, and is only stale.
+		reads[i].Err = cmp.Or(verdicts.Codes[i].Err(), reads[i].Err)
+	}
+	return nil
+}
+
+// A burst is the payload of one system call, and the parts that lie whole in it.
+type burst struct {
+	pieces object.Buffers
+	bytes  uint64
+	parts  []part
+}
+
+type part struct {
+	item     int
+	from, to int // of burst.pieces
+}
+
+func (b *burst) add(item int, memory *object.Cursor, step object.Step) (full bool) {
+	from := len(b.pieces)
+	b.pieces = memory.Append(b.pieces, step.Length)
+	if step.Whole {
+		b.parts = append(b.parts, part{item, from, len(b.pieces)})
+	}
+	b.bytes += step.Length
+	return b.bytes >= burstBytes
+}
+
+func (b *burst) reset() { *b = burst{pieces: b.pieces[:0], parts: b.parts[:0]} }
+
+func receivePayload(d guest.Deadline, c *wire.Conn, reads []transport.Read, preamble *wire.Preamble) error {
+	var b burst
+	sums := preamble.Sums
+	receive := func() error {
+		if len(sums) < len(b.parts) {
+			return wire.Malformed("it has too few checksums")
+		}
+		if err := c.ReadInto(b.pieces); err != nil {
+			return err
+		}
+		for i, p := range b.parts {
+			if b.pieces[p.from:p.to].Checksum() != sums[i] {
+				reads[p.item].Err = object.Corrupt
+			}
+		}
+		sums = sums[len(b.parts):]
+		b.reset()
+		return nil
+	}
+	staged := uint64(c.Buffered())
+	for i := range reads {
+		r := &reads[i]
+		if r.Err = preamble.Codes[i].Err(); r.Err != nil {
+			continue
+		}
+		into := r.Into
+		r.Staged = min(staged, object.TotalLength(r.Ranges))
+		for step := range object.Steps(r.Ranges, r.Size) {
+			if b.add(i, &into, step) {
+				if err := cmp.Or(receive(), d.Expired()); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return receive()
+}
+
+// Write implements transport.Link.
+func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
+	streams, shareBytes := plan(transport.WriteBytes(writes))
+	shares := transport.Shares(writes, shareBytes, transport.WriteBytes)
+	if err := guest.Parallel(d, streams, len(shares), func(i int) {
+		if err := l.pool.Use(d, func(c *wire.Conn) error { return write(d, c, shares[i]) }); err != nil {
+			transport.FailWrites(shares[i], err)
+		}
+	}); err != nil {
+		transport.FailWrites(writes, err)
+	}
+}
+
+func write(d guest.Deadline, c *wire.Conn, writes []transport.Write) error {
+	if err := c.Queue(wire.KindWrite, transport.Announce(d, writes)); err != nil {
+		return err
+	}
+	var (
+		b    burst
+		seal wire.Seal
+	)
+	sum := func() {
+		for _, p := range b.parts {
+			seal.Sums = append(seal.Sums, b.pieces[p.from:p.to].Checksum())
+		}
+	}
+	for i, w := range writes {
+		for step := range object.Steps([]object.Range{{Length: w.Size}}, w.Size) {
+			if b.add(i, &w.From, step) {
+				sum()
+				if err := cmp.Or(c.Flush(b.pieces, true), d.Expired()); err != nil {
+					return err
+				}
+				b.reset()
+			}
+		}
+	}
+	sum()
+	if err := c.SendAfter(b.pieces, wire.KindSeal, &seal); err != nil {
+		return err
+	}
+	return transport.ReceiveStamps(c, writes)
+}

@@ -1,0 +1,80 @@
+// Package transport declares what moves bytes between a client and a node,
+// and what a node must offer for that. Its conformance tests hold every
+// transport to the same promises.
+package transport
+
+import (
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/wire"
+)
+
+// A Link reaches one node, and is safe for concurrent use. Each call sets the
+// outcome of every item, and no longer touches their memory once it returns.
+type Link interface {
+	Read(d guest.Deadline, reads []Read)
+	Write(d guest.Deadline, writes []Write)
+	Close()
+}
+
+// A Read copies ranges of one object. It succeeds only if the object was still
+// there after the last byte had landed, and every part that it covers whole
+// matched its checksum. Otherwise Err is Stale, Corrupt or the link's failure.
+type Read struct {
+	Version object.Version
+	Stamp   object.Stamp // 0 for the copy on the node's SSD
+	Size    uint64
+	Ranges  []object.Range // each within Size
+	Into    object.Cursor
+
+	Err    error
+	Staged uint64 // the most payload that was held in a buffer of the link's
+}
+
+// A Write copies a whole object to a node, and seals it there.
+type Write struct {
+	Version object.Version
+	Size    uint64
+	From    object.Cursor
+
+	Stamp object.Stamp
+	Err   error
+}
+
+// A Host is a node as its transports see it.
+type Host interface {
+	Segment() *segment.Segment
+	// Open allocates for objects, waiting for room that is being freed.
+	// Whatever has a stamp must be sealed or abandoned.
+	Open(d guest.Deadline, objects []wire.WriteObject) wire.Stamps
+	// Seal completes what Open began, with the checksums of every object in
+	// turn, and updates opened. With no checksums it abandons the write: the
+	// writer must by then be unable to touch the memory.
+	Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint64)
+	// OpenStored opens the copy of an object on the node's SSD.
+	OpenStored(version object.Version, size uint64) (Stored, error)
+}
+
+// Stored is an object on disk, held open.
+type Stored interface {
+	// Sums are the checksums of its parts.
+	Sums() []uint64
+	// ReadTo passes the verified bytes of ranges to emit, in order.
+	ReadTo(ranges []object.Range, emit func(chunk []byte) error) error
+	Close()
+}
+
+// FailReads gives err to every read.
+func FailReads(reads []Read, err error) {
+	for i := range reads {
+		reads[i].Err = err
+	}
+}
+
+// FailWrites gives err to every write.
+func FailWrites(writes []Write, err error) {
+	for i := range writes {
+		writes[i].Stamp, writes[i].Err = 0, err
+	}
+}

@@ -1,0 +1,83 @@
+package transport
+
+import (
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
+)
+
+// maxHold bounds how long a node waits on one request, whatever it asks for.
+const maxHold = time.Hour
+
+// Timeout is what is left of d, to tell a node.
+func Timeout(d guest.Deadline) time.Duration {
+	if d.At.IsZero() {
+		return maxHold
+	}
+	return time.Until(d.At)
+}
+
+// DeadlineOf is the node's deadline for a request. It is a little later than
+// the client's, so that the client is the one to report the timeout.
+func DeadlineOf(timeout time.Duration) guest.Deadline {
+	return guest.After(min(timeout, maxHold) + time.Second)
+}
+
+// Announce describes writes to their node.
+func Announce(d guest.Deadline, writes []Write) *wire.Write {
+	request := &wire.Write{Objects: make([]wire.WriteObject, len(writes)), Timeout: Timeout(d)}
+	for i := range writes {
+		request.Objects[i] = wire.WriteObject{Version: writes[i].Version, Size: writes[i].Size}
+	}
+	return request
+}
+
+// ReceiveStamps reads a node's answer into writes.
+func ReceiveStamps(c *wire.Conn, writes []Write) error {
+	var answer wire.Stamps
+	if err := c.Receive(wire.KindReply, &answer); err != nil {
+		return err
+	}
+	if len(answer.Stamps) != len(writes) || len(answer.Codes) != len(writes) {
+		return wire.Malformed("it answers %d writes of %d", len(answer.Stamps), len(writes))
+	}
+	for i := range writes {
+		writes[i].Stamp, writes[i].Err = answer.Stamps[i], answer.Codes[i].Err()
+	}
+	return nil
+}
+
+// DecodeWrite decodes and checks the Write that c has just read.
+func DecodeWrite(c *wire.Conn) (*wire.Write, error) {
+	var request wire.Write
+	if err := c.Decode(&request); err != nil {
+		return nil, err
+	}
+	if len(request.Objects) > wire.MaxFrameKeys {
+		return nil, wire.Malformed("it has more than %d writes (MaxFrameKeys)", wire.MaxFrameKeys)
+	}
+	for _, o := range request.Objects {
+		if err := object.CheckSize(o.Size); err != nil {
+			return nil, err
+		}
+	}
+	return &request, nil
+}
+
+// ReceiveSums reads the Seal of a write. It returns none if the writer gave up.
+func ReceiveSums(c *wire.Conn, request *wire.Write) ([]uint64, error) {
+	var seal wire.Seal
+	if err := c.Receive(wire.KindSeal, &seal); err != nil {
+		return nil, err
+	}
+	parts := 0
+	for _, o := range request.Objects {
+		parts += object.PartCount(o.Size)
+	}
+	if len(seal.Sums) != 0 && len(seal.Sums) != parts {
+		return nil, wire.Malformed("it has %d checksums for %d parts", len(seal.Sums), parts)
+	}
+	return seal.Sums, nil
+}

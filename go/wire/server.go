@@ -1,0 +1,34 @@
+package wire
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/socket"
+)
+
+// Serve listens at e, and runs handle for each peer that passes the
+// handshake. The error that ends a connection is sent to its peer.
+func (e Endpoint) Serve(handle func(*Conn) error) (*socket.Server, error) {
+	var complaints guest.Throttle
+	return socket.Serve(e.Network, e.Address, func(s *socket.Conn) {
+		c := newConn(s)
+		err := e.welcome(c)
+		if err == nil {
+			err = handle(c)
+		}
+		// After a broken or stalled write the peer may be expecting payload,
+		// and must not be sent a frame in its place.
+		if err == nil || errors.Is(err, object.Unreachable) || errors.Is(err, object.Timeout) {
+			return
+		}
+		if complaints.Allow() {
+			slog.Warn("refused a peer", "peer", s.PeerIP(), "cause", err)
+		}
+		c.SetDeadline(guest.After(time.Second))
+		_ = c.Send(KindFailure, &Failure{object.CodeOf(err), err.Error()}) // if it still listens
+	})
+}
