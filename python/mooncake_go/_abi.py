@@ -1,0 +1,39 @@
+"""The numbers of include/mooncake_go.h, which are needed before the library is loaded."""
+
+# Codes.
+OK = 0
+INTERNAL = -1
+CLOSED = -2
+INTERRUPTED = -3
+SHORT_BUFFER = -10
+NO_SPACE = -200
+BAD_VERSION = -300
+INVALID = -600
+DENIED = -601
+NOT_READY = -703
+NOT_FOUND = -704
+EXISTS = -705
+LEASED = -706
+STALE = -707
+TRANSFER = -800
+CORRUPT = -801
+UNREACHABLE = -900
+TIMEOUT = -901
+BUSY = -1010
+UNSUPPORTED = -1012
+FILE_READ = -1102
+FILE_WRITE = -1103
+FILE_LOCKED = -1105
+OVER_QUOTA = -1700
+
+# Flags of a put.
+UPSERT = 1
+HARD_PIN = 2
+SOFT_PIN = 4
+SOFT_UNPIN = 8
+PREFER_LOCAL = 16
+CHECK_FIRST = 32
+
+# Flags of a get.
+EXACT_RANGES = 1
+IN_SESSION = 2

@@ -1,0 +1,44 @@
+"""Loads the engine on first use, and opens its stores, masters and nodes."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import weakref
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from ._native import Handle
+
+Daemon = Literal["master", "node"]
+
+
+def open_handle(owner: object, role: Daemon | Literal["store"], **settings: object) -> Handle:
+    """Opens a handle that closes, at the latest, when `owner` is collected or Python exits.
+
+    Closing at exit ends the calls of daemon threads, whose callbacks could otherwise enter an
+    interpreter that is being torn down. Settings that are None are left to the engine.
+    """
+    given = {name: value for name, value in settings.items() if value is not None}
+    # The Go runtime doesn't see changes to os.environ.
+    given["env"] = {k: v for k, v in os.environ.items() if k.startswith(("MOONCAKE_", "MC_"))}
+    encoded = json.dumps(given, allow_nan=False, default=operator.index)
+
+    from . import _native
+
+    openers = {
+        "store": _native.open_store,
+        "master": _native.open_master,
+        "node": _native.open_node,
+    }
+    handle = openers[role](encoded)
+    weakref.finalize(owner, handle.close)
+    return handle
+
+
+def usage(daemon: Daemon) -> str:
+    """Returns the help text for a daemon's flags."""
+    from . import _native
+
+    return _native.usage(daemon)

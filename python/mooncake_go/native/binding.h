@@ -1,0 +1,138 @@
+/* What the files of the extension share.
+ *
+ * A function that returns int gives 0, or -1 with a Python exception set. One
+ * that returns a pointer gives NULL with an exception set. */
+#ifndef MOONCAKE_GO_BINDING_H
+#define MOONCAKE_GO_BINDING_H
+
+#define Py_LIMITED_API 0x030A0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "mooncake_go.h"
+
+/* The buffer protocol joined the limited API in 3.11, with the layout and the
+ * symbols that it already had in 3.10. */
+typedef struct {
+  void *buf;
+  PyObject *obj;
+  Py_ssize_t len;
+  Py_ssize_t itemsize;
+  int readonly;
+  int ndim;
+  char *format;
+  Py_ssize_t *shape;
+  Py_ssize_t *strides;
+  Py_ssize_t *suboffsets;
+  void *internal;
+} Py_buffer;
+#define PyBUF_STRIDES 0x18
+PyAPI_FUNC(int) PyObject_CheckBuffer(PyObject *object);
+PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *object, Py_buffer *view, int flags);
+PyAPI_FUNC(int) PyBuffer_IsContiguous(const Py_buffer *view, char order);
+PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *view);
+
+/* module.c */
+
+typedef struct {
+  PyObject_HEAD
+  mooncake_go_handle id;
+  /* Calls that are waiting for a signal handler to return. Closing waits for
+   * calls to end, so a handler's close() is left to the call beneath it. */
+  int calls_under_handlers;
+  bool close_wanted;
+} Handle;
+
+extern unsigned long main_thread;
+extern PyObject *error_for;     /* _errors.error_for */
+extern PyObject *forked_error;  /* _errors.ForkedError */
+extern PyObject *locate_tensor; /* _tensors.locate */
+
+/* scratch.c: memory and references that last for one call. */
+
+typedef struct {
+  char *next, *end; /* what is left of the newest chunk */
+  struct Chunk *chunks;
+  struct Loan *loans;
+  _Alignas(16) char first_chunk[768]; /* a call on one key needs no malloc */
+} Scratch;
+
+/* An array in scratch memory, of a length that isn't known ahead. */
+typedef struct {
+  void *items;
+  size_t count, capacity;
+} Vector;
+
+void scratch_init(Scratch *scratch);
+void scratch_release(Scratch *scratch);
+void *scratch_array(Scratch *scratch, size_t count, size_t item_size);
+/* Adds `count` items to the vector, and returns the first of them. */
+void *scratch_extend(Scratch *scratch, Vector *vector, size_t count, size_t item_size);
+/* Takes over a new reference, or passes on a NULL. */
+PyObject *scratch_hold(Scratch *scratch, PyObject *object);
+Py_buffer *scratch_view(Scratch *scratch, PyObject *exporter);
+
+/* call.c: one call into the library. */
+
+typedef struct {
+  mooncake_go_call abi;
+  Handle *handle;        /* NULL while opening one */
+  PyThreadState *thread; /* saved while the GIL is released */
+  atomic_int stopped;    /* a callback has ended the call */
+  int32_t code;          /* the outcome of the call as a whole */
+  Scratch scratch;
+} Call;
+
+/* After call_begin, even a failed one, every path leads to call_end. */
+int call_begin(Call *call, Handle *handle);
+PyObject *call_end(Call *call, PyObject *result);
+
+/* Evaluates `invocation` without the GIL, into call->code. Fails only if a
+ * callback raised. */
+#define CALL_LIBRARY(call, invocation) \
+  ((call)->thread = PyEval_SaveThread(), call_returned((call), (invocation)))
+int call_returned(Call *call, int32_t code);
+
+/* As CALL_LIBRARY, but any code other than OK is raised. */
+#define CALL_OR_RAISE(call, invocation) \
+  (CALL_LIBRARY((call), (invocation)) < 0 ? -1 : call_raise((call), (call)->code))
+/* Raises the exception for `code`, unless that is OK. */
+int call_raise(Call *call, int32_t code);
+PyObject *call_message(Call *call);
+void close_handle(Handle *handle);
+
+/* arguments.c: Python's objects as the header's structs. */
+
+int parse_number(PyObject *object, const char *what, int64_t min, int64_t max, int64_t *number);
+int parse_text(PyObject *object, const char *what, mooncake_go_span *span);
+int parse_keys(Scratch *scratch, PyObject *keys, mooncake_go_batch *batch);
+int parse_buffers(Scratch *scratch, PyObject *buffers, bool writable, mooncake_go_batch *batch);
+int parse_pointers(Scratch *scratch, PyObject *pointers, PyObject *sizes, mooncake_go_batch *batch);
+int parse_ranges(Scratch *scratch, PyObject *ranges_per_key, const mooncake_go_batch *batch,
+                 mooncake_go_get_options *options);
+int parse_offsets(Scratch *scratch, PyObject *offsets, const mooncake_go_batch *batch,
+                  mooncake_go_get_options *options);
+int parse_put_options(Scratch *scratch, PyObject *fields, const mooncake_go_batch *batch,
+                      mooncake_go_put_options *options);
+
+/* The methods of Handle, which _native.pyi describes. Each runs between
+ * call_begin and call_end, and gets the number of arguments that it declares. */
+
+typedef PyObject *Method(Call *call, PyObject *const *args);
+
+/* objects.c */
+Method store_put, store_put_from, store_get, store_get_or_empty, store_get_into, store_get_to,
+    store_exists, store_presence, store_lookup, store_get_session_start, store_get_session_end,
+    store_remove;
+
+/* control.c */
+Method open_store, open_master, open_node, usage, describe, store_remove_all, store_stat,
+    store_report_request, store_cache_stats, store_session_stats, store_release_session,
+    store_metrics, store_ping;
+
+PyObject *handle_new(mooncake_go_handle id);
+
+#endif

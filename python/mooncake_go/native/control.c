@@ -1,0 +1,119 @@
+/* The calls that move no objects: opening, statistics and sessions. */
+#include "binding.h"
+
+/* Returns the library's text as a str, and frees it, also after a failure. */
+static PyObject *take_text(int status, char **text) {
+  PyObject *result = status < 0 ? NULL : PyUnicode_DecodeUTF8(*text, strlen(*text), "replace");
+  if (*text) mooncake_go_free(*text);
+  return result;
+}
+
+typedef int32_t Open(mooncake_go_call *, char *, mooncake_go_handle *);
+
+static PyObject *open_with(Call *call, Open *open, PyObject *json) {
+  mooncake_go_span settings;
+  if (parse_text(json, "settings", &settings) < 0) return NULL;
+  Handle opened = {.id = 0};
+  int status = CALL_OR_RAISE(call, open(&call->abi, settings.data, &opened.id));
+  PyObject *handle = status < 0 ? NULL : handle_new(opened.id);
+  /* A signal handler may have raised just as the library succeeded. */
+  if (!handle && call->code == MOONCAKE_GO_OK) close_handle(&opened);
+  return handle;
+}
+
+PyObject *open_store(Call *call, PyObject *const *args) {
+  return open_with(call, mooncake_go_store_open, args[0]);
+}
+
+PyObject *open_master(Call *call, PyObject *const *args) {
+  return open_with(call, mooncake_go_master_open, args[0]);
+}
+
+PyObject *open_node(Call *call, PyObject *const *args) {
+  return open_with(call, mooncake_go_node_open, args[0]);
+}
+
+PyObject *usage(Call *call, PyObject *const *args) {
+  mooncake_go_span daemon;
+  char *text = NULL;
+  if (parse_text(args[0], "the daemon", &daemon) < 0) return NULL;
+  return take_text(CALL_OR_RAISE(call, mooncake_go_usage(&call->abi, daemon.data, &text)), &text);
+}
+
+typedef int32_t Report(mooncake_go_call *, mooncake_go_handle, char **);
+
+static PyObject *report_with(Call *call, Report *report) {
+  char *text = NULL;
+  return take_text(CALL_OR_RAISE(call, report(&call->abi, call->handle->id, &text)), &text);
+}
+
+PyObject *describe(Call *call, PyObject *const *Py_UNUSED(args)) {
+  return report_with(call, mooncake_go_describe);
+}
+
+PyObject *store_cache_stats(Call *call, PyObject *const *Py_UNUSED(args)) {
+  return report_with(call, mooncake_go_cache_stats);
+}
+
+PyObject *store_metrics(Call *call, PyObject *const *Py_UNUSED(args)) {
+  return report_with(call, mooncake_go_metrics);
+}
+
+PyObject *store_stat(Call *call, PyObject *const *args) {
+  mooncake_go_span key;
+  char *json = NULL;
+  if (parse_text(args[0], "a key", &key) < 0) return NULL;
+  int status = CALL_LIBRARY(call, mooncake_go_stat(&call->abi, call->handle->id, key, &json));
+  if (status == 0) {
+    if (call->code == MOONCAKE_GO_NOT_FOUND || call->code == MOONCAKE_GO_NOT_READY) Py_RETURN_NONE;
+    status = call_raise(call, call->code);
+  }
+  return take_text(status, &json);
+}
+
+PyObject *store_session_stats(Call *call, PyObject *const *args) {
+  mooncake_go_span session;
+  char *json = NULL;
+  if (parse_text(args[0], "session_id", &session) < 0) return NULL;
+  int status =
+      CALL_OR_RAISE(call, mooncake_go_session_stats(&call->abi, call->handle->id, session, &json));
+  return take_text(status, &json);
+}
+
+PyObject *store_release_session(Call *call, PyObject *const *args) {
+  mooncake_go_span session;
+  uint64_t released;
+  if (parse_text(args[0], "session_id", &session) < 0 ||
+      CALL_OR_RAISE(call, mooncake_go_release_session(&call->abi, call->handle->id, session,
+                                                      &released)) < 0) {
+    return NULL;
+  }
+  return PyLong_FromUnsignedLongLong(released);
+}
+
+PyObject *store_remove_all(Call *call, PyObject *const *Py_UNUSED(args)) {
+  uint64_t removed;
+  if (CALL_OR_RAISE(call, mooncake_go_remove_all(&call->abi, call->handle->id, &removed)) < 0) {
+    return NULL;
+  }
+  return PyLong_FromUnsignedLongLong(removed);
+}
+
+PyObject *store_report_request(Call *call, PyObject *const *args) {
+  static const char *const names[] = {"prompt_tokens", "gpu_hit_tokens", "host_hit_tokens",
+                                      "store_hit_tokens"};
+  int64_t tokens[4];
+  for (int i = 0; i < 4; i++) {
+    if (parse_number(args[i], names[i], 0, INT64_MAX, &tokens[i]) < 0) return NULL;
+  }
+  if (CALL_OR_RAISE(call, mooncake_go_report_request(&call->abi, call->handle->id, tokens[0],
+                                                     tokens[1], tokens[2], tokens[3])) < 0) {
+    return NULL;
+  }
+  Py_RETURN_NONE;
+}
+
+PyObject *store_ping(Call *call, PyObject *const *Py_UNUSED(args)) {
+  if (CALL_LIBRARY(call, mooncake_go_ping(&call->abi, call->handle->id)) < 0) return NULL;
+  return PyBool_FromLong(call->code == MOONCAKE_GO_OK);
+}

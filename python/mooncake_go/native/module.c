@@ -1,0 +1,114 @@
+/* mooncake_go._native: its functions, the Handle type and start-up. */
+#include "binding.h"
+
+unsigned long main_thread;
+PyObject *error_for, *forked_error, *locate_tensor;
+static PyTypeObject *handle_type;
+
+PyObject *handle_new(mooncake_go_handle id) {
+  Handle *handle = (Handle *)PyType_GenericAlloc(handle_type, 0);
+  if (handle) handle->id = id;
+  return (PyObject *)handle;
+}
+
+static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObject *const *args,
+                        Py_ssize_t count) {
+  if (count != arity) {
+    return PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", arity, count);
+  }
+  Call call;
+  Handle *handle = Py_IS_TYPE(self, handle_type) ? (Handle *)self : NULL;
+  return call_end(&call, call_begin(&call, handle) < 0 ? NULL : method(&call, args));
+}
+
+/* The name in Python, the Method, and its number of arguments. */
+#define FUNCTIONS(X)             \
+  X(open_store, open_store, 1)   \
+  X(open_master, open_master, 1) \
+  X(open_node, open_node, 1)     \
+  X(usage, usage, 1)
+
+#define METHODS(X)                                 \
+  X(describe, describe, 0)                         \
+  X(put, store_put, 3)                             \
+  X(put_from, store_put_from, 4)                   \
+  X(remove, store_remove, 2)                       \
+  X(remove_all, store_remove_all, 0)               \
+  X(get, store_get, 2)                             \
+  X(get_or_empty, store_get_or_empty, 2)           \
+  X(get_into, store_get_into, 3)                   \
+  X(get_to, store_get_to, 5)                       \
+  X(exists, store_exists, 1)                       \
+  X(presence, store_presence, 1)                   \
+  X(lookup, store_lookup, 1)                       \
+  X(get_session_start, store_get_session_start, 1) \
+  X(get_session_end, store_get_session_end, 1)     \
+  X(stat, store_stat, 1)                           \
+  X(report_request, store_report_request, 4)       \
+  X(cache_stats, store_cache_stats, 0)             \
+  X(session_stats, store_session_stats, 1)         \
+  X(release_session, store_release_session, 1)     \
+  X(metrics, store_metrics, 0)                     \
+  X(ping, store_ping, 0)
+
+#define DEFINE(name, method, arity)                                                     \
+  static PyObject *py_##name(PyObject *self, PyObject *const *args, Py_ssize_t count) { \
+    return invoke(method, arity, self, args, count);                                    \
+  }
+#define ENTRY(name, method, arity) {#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL},
+
+FUNCTIONS(DEFINE)
+METHODS(DEFINE)
+
+/* A forked child leaves the handle to its parent, and so can exit quietly. */
+static PyObject *py_close(PyObject *self, PyObject *Py_UNUSED(none)) {
+  if (!mooncake_go_forked()) close_handle((Handle *)self);
+  Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {FUNCTIONS(ENTRY){0}};
+static PyMethodDef methods[] = {METHODS(ENTRY){"close", py_close, METH_NOARGS, NULL}, {0}};
+
+static PyType_Spec handle_spec = {
+    .name = "mooncake_go._native.Handle",
+    .basicsize = sizeof(Handle),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = (PyType_Slot[]){{Py_tp_methods, methods}, {0}},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "mooncake_go._native",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+static PyObject *import_from(const char *module_name, const char *name) {
+  PyObject *module = PyImport_ImportModule(module_name);
+  PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
+  Py_XDECREF(module);
+  return value;
+}
+
+static int find_main_thread(void) {
+  PyObject *finder = import_from("threading", "main_thread");
+  PyObject *thread = finder ? PyObject_CallNoArgs(finder) : NULL;
+  PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+  if (ident) main_thread = PyLong_AsUnsignedLong(ident);
+  Py_XDECREF(ident);
+  Py_XDECREF(thread);
+  Py_XDECREF(finder);
+  return PyErr_Occurred() ? -1 : 0;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+  if (find_main_thread() < 0 || !(error_for = import_from("mooncake_go._errors", "error_for")) ||
+      !(forked_error = import_from("mooncake_go._errors", "ForkedError")) ||
+      !(locate_tensor = import_from("mooncake_go._tensors", "locate")) ||
+      !(handle_type = (PyTypeObject *)PyType_FromSpec(&handle_spec))) {
+    return NULL;
+  }
+  PyObject *module = PyModule_Create(&definition);
+  if (module && PyModule_AddType(module, handle_type) < 0) Py_CLEAR(module);
+  return module;
+}
