@@ -1,0 +1,231 @@
+"""The client of a cluster."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections.abc import Sequence
+
+from . import _abi
+from ._config import ReplicateConfig, put_options
+from ._engine import open_handle
+from ._errors import StoreError, error_for
+from ._stats import CacheStats, ObjectStat, SessionStats, parse_object_stat, record
+from ._types import Buffers, Key, Ranges
+
+_STORED = {_abi.OK: True, _abi.EXISTS: False}
+
+
+def _write_error(failure: int, codes: list[int], message: str) -> Exception:
+    """Returns the error of a write that failed as a whole, or else of its first failed key."""
+    failure = failure or next(code for code in codes if code not in _STORED)
+    error = error_for(failure, message)
+    if isinstance(error, StoreError):
+        outcomes = {
+            code: error_for(code, message if code == failure else "") for code in set(codes)
+        }
+        error.outcomes = [_STORED.get(code, outcomes[code]) for code in codes]
+    return error
+
+
+class Store:
+    """A connection to a cluster, which may also lend it memory. Threads may share one.
+
+    A value or buffer is a contiguous bytes-like object or CPU tensor, or a list of them, taken
+    in order. Misuse raises ValueError or TypeError. A read that fails for any other reason is
+    a miss; other calls raise a StoreError.
+
+    Args:
+        master: The master's "host:port". Without one, a master runs inside this store.
+        segment_size: Memory lent to the pool, in bytes or as text such as "4GB". By default
+            none, or 1 GiB with an embedded master.
+        host: The "host" or "host:port" at which peers reach that memory.
+        protocol: The transport between hosts. On one host, shared memory is used.
+        devices: The network devices for that transport.
+        ssd_path: A directory for objects that leave memory.
+        tenant: The namespace of this store's keys.
+        token: The cluster's secret. By default, MOONCAKE_GO_TOKEN.
+        timeout: The seconds that a call may take. By default, 30.
+
+    Attributes:
+        name: This store's name as a node, as in `Replica.node` and `preferred_segments`.
+        master_address: The master's "host:port", which other stores can join.
+        http_address: The "host:port" of an embedded master's HTTP server, or None.
+        segment_size: The bytes lent to the pool.
+    """
+
+    def __init__(
+        self,
+        master: str | None = None,
+        *,
+        segment_size: int | str | None = None,
+        host: str | None = None,
+        protocol: str | None = None,
+        devices: str | Sequence[str] | None = None,
+        ssd_path: str | os.PathLike[str] | None = None,
+        tenant: str | None = None,
+        token: str | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        if master is not None and not isinstance(master, str):
+            raise TypeError(f'master must be a "host:port" address, not {type(master).__name__}')
+        self._handle = open_handle(
+            self,
+            "store",
+            master=master,
+            segment_size=segment_size,
+            host=host,
+            protocol=protocol,
+            devices=devices if devices is None or isinstance(devices, str) else ",".join(devices),
+            ssd_path=None if ssd_path is None else os.fspath(ssd_path),
+            tenant=tenant,
+            token=token,
+            timeout=timeout,
+        )
+        description = json.loads(self._handle.describe())
+        self.name: str = description["name"]
+        self.master_address: str = description["master_address"]
+        self.http_address: str | None = description.get("http_address") or None
+        self.segment_size: int = description["segment_size"]
+
+    def close(self) -> None:
+        """Ends the calls in flight and takes back the lent memory. Closing twice is fine."""
+        self._handle.close()
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store of the master at {self.master_address}>"
+
+    def put(self, key: Key, value: Buffers, config: ReplicateConfig | None = None) -> bool:
+        """Stores a value. Returns False, and changes nothing, if the key was there."""
+        return self._write((key,), (value,), config, 0)[0]
+
+    def batch_put(
+        self, keys: Sequence[Key], values: Sequence[Buffers], config: ReplicateConfig | None = None
+    ) -> list[bool]:
+        """Does `put` for each key.
+
+        Raises:
+            ValueError: A key or value is bad. Nothing was written.
+            StoreError: A key failed. The error's `outcomes` say what became of each.
+        """
+        return self._write(keys, values, config, 0)
+
+    def upsert(self, key: Key, value: Buffers, config: ReplicateConfig | None = None) -> None:
+        """Stores or replaces a value. Readers see the old one or the new, never a mix or a gap."""
+        self._write((key,), (value,), config, _abi.UPSERT)
+
+    def _write(
+        self,
+        keys: Sequence[Key],
+        values: Sequence[Buffers],
+        config: ReplicateConfig | None,
+        flags: int,
+    ) -> list[bool]:
+        options = put_options(config, flags | _abi.CHECK_FIRST)
+        failure, codes, message = self._handle.put(keys, values, options)
+        if not failure and _STORED.keys() >= set(codes):
+            return list(map(operator.not_, codes))
+        raise _write_error(failure, codes, message)
+
+    def get(self, key: Key, ranges: Ranges = None) -> bytes | None:
+        """Returns the value, or None on a miss.
+
+        With `ranges`, returns those (offset, length) pairs joined, each clamped to the object.
+        Only their bytes are moved.
+        """
+        return self._handle.get((key,), None if ranges is None else (ranges,))[0]
+
+    def batch_get(
+        self, keys: Sequence[Key], ranges_per_key: Sequence[Ranges] | None = None
+    ) -> list[bytes | None]:
+        """Does `get` for each key."""
+        return self._handle.get(keys, ranges_per_key)
+
+    def get_into(self, key: Key, buffer: Buffers, ranges: Ranges = None) -> int | None:
+        """Reads as `get` does, into `buffer`, and returns the number of bytes written.
+
+        On a miss the result is None, and the buffer's contents are undefined.
+        """
+        return self._handle.get_into((key,), (buffer,), None if ranges is None else (ranges,))[0]
+
+    def batch_get_into(
+        self,
+        keys: Sequence[Key],
+        buffers: Sequence[Buffers],
+        ranges_per_key: Sequence[Ranges] | None = None,
+    ) -> list[int | None]:
+        """Does `get_into` for each key."""
+        return self._handle.get_into(keys, buffers, ranges_per_key)
+
+    def exists(self, key: Key) -> bool:
+        """Returns whether the key is stored, and leases it if so."""
+        return self._handle.exists((key,))[0]
+
+    def batch_exists(self, keys: Sequence[Key]) -> list[bool]:
+        """Does `exists` for each key."""
+        return self._handle.exists(keys)
+
+    def match_prefix(self, keys: Sequence[Key]) -> int:
+        """Returns the length of the leading run of keys that are stored."""
+        found = self._handle.exists(keys)
+        found.append(False)
+        return found.index(False)
+
+    def stat(self, key: Key) -> ObjectStat | None:
+        """Describes an object, or returns None. It takes no lease and counts as no use."""
+        text = self._handle.stat(key)
+        return None if text is None else parse_object_stat(text)
+
+    def remove(self, key: Key, force: bool = False) -> bool:
+        """Removes a key, and returns whether it was there.
+
+        Raises:
+            LeasedError: The key was read or probed within the lease time, and `force` is off.
+        """
+        _, (code,), message = self._handle.remove((key,), force)
+        if code not in (_abi.OK, _abi.NOT_FOUND, _abi.NOT_READY):
+            raise error_for(code, message)
+        return code == _abi.OK
+
+    def remove_all(self) -> int:
+        """Removes every object of this tenant, leased or not, and returns how many."""
+        return self._handle.remove_all()
+
+    def report_request(
+        self,
+        prompt_tokens: int,
+        *,
+        gpu_hit_tokens: int = 0,
+        host_hit_tokens: int = 0,
+        store_hit_tokens: int = 0,
+    ) -> None:
+        """Records how much of one request's prompt each cache level served. Does not block."""
+        self._handle.report_request(
+            prompt_tokens, gpu_hit_tokens, host_hit_tokens, store_hit_tokens
+        )
+
+    def cache_stats(self) -> CacheStats:
+        """Returns the cluster's hit rates, which include all of this store's earlier calls."""
+        return record(CacheStats, json.loads(self._handle.cache_stats()))
+
+    def session_stats(self, session_id: str) -> SessionStats:
+        """Returns a session's figures, which are all zero if it is unknown."""
+        return record(SessionStats, json.loads(self._handle.session_stats(session_id)))
+
+    def release_session(self, session_id: str) -> int:
+        """Puts a session's objects first in line for eviction, and returns how many.
+
+        A later hit undoes that for its object, since other sessions share prefixes.
+        """
+        return self._handle.release_session(session_id)
+
+    def metrics(self) -> str:
+        """Returns this client's metrics, as Prometheus text."""
+        return self._handle.metrics()
