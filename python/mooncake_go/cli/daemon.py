@@ -1,0 +1,40 @@
+"""`mooncake-go master` and `mooncake-go node`. The engine reads their flags."""
+
+import contextlib
+import os
+import signal
+
+from .._engine import Daemon, open_handle, usage
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def run_master(args: list[str]) -> None:
+    _serve("master", args)
+
+
+def run_node(args: list[str]) -> None:
+    _serve("node", args)
+
+
+def _serve(daemon: Daemon, args: list[str]) -> None:
+    if {"-h", "-help", "--help"} & set(args):
+        print(usage(daemon).rstrip())
+        return
+
+    # A signal may land on one of the engine's threads, which would not wake signal.pause().
+    woken, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, _stop)
+        running.callback(open_handle(running, daemon, args=args).close)
+        while True:
+            os.read(woken, 1)
+
+
+def _stop(*_: object) -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # A second one must not cut the shutdown short.
+    raise KeyboardInterrupt

@@ -1,0 +1,166 @@
+"""`mooncake-go replay`: a request trace through a real master and node."""
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+import re
+from pathlib import Path
+
+from .. import CommandError
+from ..text import plain, size
+from . import trace as traces
+from .cluster import cluster
+from .driver import Driver
+from .report import Figures, Run, with_progress
+
+# Eviction starts before a pool is quite full, so room for everything is a little more.
+_HEADROOM = 1.05
+# A segment is allocated in these units, so only their multiples fill a pool exactly.
+_GRANULE_BYTES = 256
+
+
+def main(args: list[str]) -> None:
+    options = _parser().parse_args(args)
+    if options.plot:
+        try:
+            from . import plot
+        except ModuleNotFoundError as error:
+            raise CommandError(f"--plot needs matplotlib, from the plot extra: {error}") from None
+        plot.check_target(options.plot)
+
+    if options.trace:
+        name, trace = options.trace.name, traces.read(options.trace, options.block_tokens)
+    else:
+        name, trace = "generated chat trace", traces.generate(options.block_tokens)
+    capacities = [blocks for given in options.capacity_blocks for blocks in given]
+    os.environ.pop("MC_FORCE_TCP", None)
+    if options.transport == "tcp":
+        os.environ["MC_FORCE_TCP"] = "1"
+
+    if not options.json:
+        print(
+            f"{plain(name)}: {len(trace.requests):,} requests, {trace.block_count:,} blocks of "
+            f"{size(options.block_size)}, over {options.transport}",
+            flush=True,
+        )
+    runs = []
+    for capacity in capacities or [math.ceil(trace.block_count * _HEADROOM) + 1]:
+        runs.append(_replay(trace, capacity, options))
+        if not options.json:
+            print(f"\n{runs[-1]}", flush=True)
+    if options.json:
+        summary = {
+            "trace": name,
+            "requests": len(trace.requests),
+            "blocks": trace.block_count,
+            "input_tokens": trace.input_tokens,
+            "block_size": options.block_size,
+            "transport": options.transport,
+            "eviction_policy": options.eviction_policy,
+            "runs": [dataclasses.asdict(run) for run in runs],
+        }
+        print(json.dumps(summary, indent=2))
+    if options.plot:
+        plot.draw(options.plot, plain(name), options.eviction_policy, trace, runs)
+
+
+def _replay(trace: traces.Trace, capacity: int, options: argparse.Namespace) -> Run:
+    capacity_bytes = capacity * options.block_size
+    with cluster(
+        capacity_bytes, default_kv_lease_ttl=options.lease, eviction_policy=options.eviction_policy
+    ) as store:
+        driver = Driver(store, trace, options.block_size)
+        for request in with_progress(trace, driver, f"{capacity:,} blocks"):
+            driver.serve(request)
+    return Run(
+        capacity_blocks=capacity,
+        capacity_bytes=capacity_bytes,
+        token_hit_rate=driver.hit_tokens / trace.input_tokens,
+        hit_tokens=driver.hit_tokens,
+        refused_blocks=driver.refused_blocks,
+        lookup=Figures.of(driver.lookups),
+        read=Figures.of(driver.reads),
+        write=Figures.of(driver.writes),
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mooncake-go replay",
+        description="Replay a request trace through a master and a node started for the purpose. "
+        "Each request looks up its blocks, reads the leading run and writes what is absent.",
+    )
+    add = parser.add_argument
+    add(
+        "trace",
+        nargs="?",
+        type=Path,
+        help="JSON lines with input_length and hash_ids, gzipped or not (default: a generated one)",
+    )
+    add(
+        "--capacity-blocks",
+        type=_counts,
+        action="append",
+        default=[],
+        metavar="N[,N...]",
+        help="pool sizes to replay at, one after another (default: room for everything)",
+    )
+    add(
+        "--block-size",
+        type=_block_size,
+        default="32KiB",
+        metavar="SIZE",
+        help="bytes stored for each block (default: %(default)s)",
+    )
+    add(
+        "--block-tokens",
+        type=_count,
+        default=512,
+        metavar="N",
+        help="tokens that each of hash_ids stands for (default: %(default)s)",
+    )
+    add(
+        "--lease",
+        default="1ms",
+        metavar="TIME",
+        help="how long a hit is safe from eviction (default: %(default)s)",
+    )
+    add("--transport", choices=["shm", "tcp"], default="shm", help="(default: %(default)s)")
+    add(
+        "--eviction-policy",
+        choices=["density", "lru"],
+        default="density",
+        help="(default: %(default)s)",
+    )
+    add("--json", action="store_true", help="print the figures as JSON")
+    add(
+        "--plot",
+        type=Path,
+        metavar="FILE",
+        help="draw hit rate against capacity, beside LRU and the optimum (needs matplotlib)",
+    )
+    return parser
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _counts(text: str) -> list[int]:
+    if re.search(r",0\d\d(,|$)", text):
+        raise argparse.ArgumentTypeError("commas separate sizes, so write 2000 and not 2,000")
+    return [_count(part) for part in text.split(",")]
+
+
+def _block_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+) *(?:([KMG])I?)?B?", text.strip().upper())
+    count = int(match[1]) * 1024 ** " KMG".index(match[2] or " ") if match else 0
+    if not count or count % _GRANULE_BYTES:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a multiple of {_GRANULE_BYTES} bytes, such as 4096 or 32KiB"
+        )
+    return count
