@@ -1,0 +1,65 @@
+# Every target sets up what it needs, in .venv and .tools, from Go, a C compiler and Python.
+
+PYTHON ?= python3
+GOLANGCI_LINT_VERSION := v2.15.0
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+# Directories are listed too, so that deleting a file counts as a change.
+SOURCES := setup.py pyproject.toml go.mod go.sum \
+	$(shell find go include python/mooncake_go -name __pycache__ -prune -o -print)
+
+.PHONY: demo install test test-go test-python lint lint-go lint-python format wheel clean
+
+demo: install
+	$(BIN)/mooncake-go replay
+
+install: .venv/.installed
+
+test: test-go test-python
+
+test-go:
+	go test -race ./go/...
+
+test-python: install .venv/.group-test
+	$(BIN)/python -m pytest
+
+lint: lint-go lint-python
+
+lint-go: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run ./go/...
+
+lint-python: .venv/.group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(GOLANGCI_LINT) .venv/.group-lint
+	$(GOLANGCI_LINT) fmt ./go/...
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+wheel: .venv/.created
+	PYTHON=$(BIN)/python wheels/build
+
+clean:
+	rm -rf .venv .tools build python/*.egg-info wheels/*.whl
+
+.venv/.created:
+	$(PYTHON) -m venv .venv
+	$(PIP) install 'pip>=25.1'
+	touch $@
+
+.venv/.group-%: pyproject.toml .venv/.created
+	$(PIP) install --group $*
+	touch $@
+
+# setuptools would ship whatever an earlier build left in build/.
+.venv/.installed: $(SOURCES) .venv/.created
+	rm -rf build
+	$(PIP) install .
+	touch $@
+
+$(GOLANGCI_LINT):
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
