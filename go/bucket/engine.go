@@ -3,9 +3,7 @@ package bucket
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math"
-	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -189,66 +187,4 @@ func (engineLogger) Errorf(string, ...any) {}
 // Fatalf returns, and where a disk is the cause Pebble then returns an error.
 func (l engineLogger) Fatalf(format string, args ...any) {
 	l.engine.breakDown(fmt.Errorf(format, args...))
-}
-
-// A shieldedFS hides the write errors that Pebble can't survive, which is all but
-// those of tables. It breaks the engine, and from then on drops the writes.
-type shieldedFS struct {
-	vfs.FS
-	engine *engine
-}
-
-func (s shieldedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if strings.HasSuffix(name, ".sst") {
-		return s.FS.Create(name, category)
-	}
-	file, err := s.FS.Create(name, category)
-	if err != nil {
-		s.engine.breakDown(err)
-		file = vfs.NewMemFile(nil)
-	}
-	return shieldedFile{file, s.engine}, nil
-}
-
-func (s shieldedFS) OpenDir(name string) (vfs.File, error) {
-	dir, err := s.FS.OpenDir(name)
-	if err != nil {
-		return nil, err
-	}
-	return shieldedFile{dir, s.engine}, nil
-}
-
-// Lock does nothing: the store has locked the directory above.
-func (shieldedFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
-
-// Unwrap implements vfs.FS.
-func (s shieldedFS) Unwrap() vfs.FS { return s.FS }
-
-type shieldedFile struct {
-	vfs.File
-	engine *engine
-}
-
-func (f shieldedFile) try(do func() error) error {
-	if f.engine.err() == nil {
-		_ = f.engine.guard(do)
-	}
-	return nil
-}
-
-func (f shieldedFile) Write(data []byte) (int, error) {
-	return len(data), f.try(func() error {
-		_, err := f.File.Write(data)
-		return err
-	})
-}
-
-func (f shieldedFile) Sync() error                  { return f.try(f.File.Sync) }
-func (f shieldedFile) SyncData() error              { return f.try(f.File.SyncData) }
-func (f shieldedFile) SyncTo(int64) (bool, error)   { return false, nil }
-func (f shieldedFile) Preallocate(_, _ int64) error { return nil }
-
-func (f shieldedFile) Close() error {
-	_ = f.engine.guard(f.File.Close)
-	return nil
 }
