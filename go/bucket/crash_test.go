@@ -146,7 +146,11 @@ func TestPowerCuts(t *testing.T) {
 // TestErrorAtEveryStep fails each operation in turn, Pebble's included: once,
 // or from then on.
 func TestErrorAtEveryStep(t *testing.T) {
-	for at, reached := int64(1), true; reached; at++ {
+	stride := int64(1)
+	if testing.Short() {
+		stride = 7
+	}
+	for at, reached := int64(1), true; reached; at += stride {
 		var count atomic.Int64
 		mem, l := vfs.NewCrashableMem(), &ledger{kept: map[uint64]bool{}}
 		fs, lasting := newFaultyFS(mem), (uint64(at)+*seed)%3 == 0
