@@ -138,6 +138,7 @@ typedef struct {
  *   segment_size  bytes lent to the pool: a number, or text such as "4GB"
  *   host          "host" or "host:port" at which peers reach the segment
  *   protocol, devices, ssd_path, tenant, token   text
+ *   offload       true adds an SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH, if no ssd_path
  *   timeout       seconds
  *   env           {"NAME": "value"}: read in place of the process's environment */
 int32_t mooncake_go_store_open(mooncake_go_call *call, char *settings, mooncake_go_handle *store);

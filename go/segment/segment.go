@@ -145,17 +145,12 @@ func (s *Segment) takeRecord(words uint64) (unit uint32, ok bool) {
 // Size is the size of the object with the given stamp, which must be live.
 func (s *Segment) Size(stamp object.Stamp) uint64 { return s.table[position(stamp)+sizeWord] }
 
-// Erase erases a live stamp, and keeps its memory from reuse.
-func (s *Segment) Erase(stamp object.Stamp) {
-	atomic.StoreUint64(&s.table[position(stamp)+stampWord], 0)
-	fence()
-}
-
 // Free erases a live stamp and takes its memory back.
 func (s *Segment) Free(stamp object.Stamp) {
 	size := s.Size(stamp)
 	allocation, _ := s.Find(stamp, size)
-	s.Erase(stamp)
+	atomic.StoreUint64(&s.table[position(stamp)+stampWord], 0)
+	fence()
 	var start uint64
 	for _, run := range allocation.runs {
 		s.space.release(object.Range{Offset: run.offset, Length: run.end - start})

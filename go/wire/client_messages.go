@@ -84,6 +84,28 @@ type PutOptions struct {
 	PreferLocal bool          `msgpack:"prefer_local,omitempty"`
 }
 
+// Check reports why no put can have these options.
+func (o *PutOptions) Check() error {
+	switch {
+	case o.Replicas == 0:
+		return object.Errorf(object.Invalid, "replica_num must be at least 1")
+	case o.Replicas > object.MaxReplicas:
+		return object.OverLimit("replica_num", uint64(o.Replicas), "MaxReplicas", object.MaxReplicas)
+	case o.DFSReplicas > 1:
+		return object.Errorf(object.Invalid, "dfs_replica_num must be 0 or 1, not %d", o.DFSReplicas)
+	case o.SoftPinTTL < 0 || o.SoftPinTTL > 0 && o.SoftPin != EnableSoftPin:
+		return object.Errorf(object.Invalid, "a soft pin's TTL must be positive, and come with a soft pin")
+	case len(o.Preferred) > MaxFrameKeys:
+		return object.OverLimit("the number of preferred segments", uint64(len(o.Preferred)), "MaxFrameKeys", MaxFrameKeys)
+	}
+	for _, name := range o.Preferred {
+		if err := object.CheckLabel("segment name", name); err != nil {
+			return err
+		}
+	}
+	return object.CheckLabel("session id", o.SessionID)
+}
+
 // A PutStart reserves room and versions. The reservation belongs to its
 // connection, and ends with the PutEnd that must follow, or with the connection.
 type PutStart struct {

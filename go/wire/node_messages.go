@@ -43,7 +43,7 @@ type Action uint64
 
 // The actions.
 const (
-	// Confirm makes a sealed write an object, with the next of Commands.Metas.
+	// Confirm makes a sealed write an object.
 	Confirm Action = iota + 1
 	// Drop erases every copy that the node holds or is making.
 	Drop
@@ -62,6 +62,9 @@ const (
 	// Adopt asks for an inventory of the shared filesystem. It names no version.
 	Adopt
 )
+
+// TakesMeta reports whether a command comes with the next of Commands.Metas.
+func (a Action) TakesMeta() bool { return a == Confirm || a == Promote }
 
 // A Command is one action on one version.
 type Command struct {
@@ -99,6 +102,8 @@ type News struct {
 	Leaving  bool       `msgpack:"leaving,omitempty"`
 	Erasures uint64     `msgpack:"erasures,omitempty"`
 	Status   NodeStatus `msgpack:"status"`
+	// BucketAges has the age of each bucket that the SSD has evicted.
+	BucketAges Packed[time.Duration] `msgpack:"bucket_ages,omitempty"`
 }
 
 // NodeStatus is what only the node can know of its storage.
@@ -108,4 +113,10 @@ type NodeStatus struct {
 	// SSDCapacity is 0 without a working disk.
 	SSDCapacity uint64 `msgpack:"ssd_capacity,omitempty"`
 	SSDUsed     uint64 `msgpack:"ssd_used,omitempty"`
+	SSDBacklog  uint64 `msgpack:"ssd_backlog,omitempty"`
+	SSDRead     uint64 `msgpack:"ssd_read,omitempty"`
+	SSDWritten  uint64 `msgpack:"ssd_written,omitempty"`
+	SSDErrors   uint64 `msgpack:"ssd_errors,omitempty"`
+	// SharedCapacity is the size of the shared filesystem; 0 if the node can't use it.
+	SharedCapacity uint64 `msgpack:"shared_capacity,omitempty"`
 }

@@ -21,6 +21,7 @@ const (
 	RangedFullReads
 	UnverifiedBytes
 	ChecksumFailures
+	FileFailures
 	Requests
 	RequestHitRatios // the sum, over requests, of the share of the prompt that hit
 	PromptTokens

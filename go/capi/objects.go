@@ -1,0 +1,150 @@
+package main
+
+// #include "mooncake_go.h"
+import "C"
+
+import (
+	"mooncake_go/go/client"
+	"mooncake_go/go/object"
+	"mooncake_go/go/store"
+)
+
+// result is a length, or the code that stands in for it.
+func result(call *C.mooncake_go_call, length uint64, err error) C.int64_t {
+	if err != nil {
+		return C.int64_t(outcome(call, err))
+	}
+	return C.int64_t(length)
+}
+
+//export mooncake_go_put
+func mooncake_go_put(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
+	given *C.mooncake_go_put_options, out *C.int32_t,
+) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		keys, codes, err := keysOf(batch, out)
+		if err != nil {
+			return err
+		}
+		puts := make([]client.Put, len(keys))
+		if err := buffersOf(batch, func(i int, value object.Buffers) { puts[i].Key, puts[i].Value = keys[i], value }); err != nil {
+			return err
+		}
+		options, err := putOptionsOf(given, puts)
+		if err == nil {
+			err = s.Put(interruptOf(call), puts, options)
+		}
+		for i := 0; err == nil && i < len(puts); i++ {
+			codes[i] = C.int32_t(outcome(call, puts[i].Err))
+		}
+		return err
+	})
+}
+
+//export mooncake_go_get
+func mooncake_go_get(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
+	given *C.mooncake_go_get_options, out *C.int64_t,
+) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		keys, results, err := keysOf(batch, out)
+		if err != nil {
+			return err
+		}
+		gets := make([]client.Get, len(keys))
+		for i, key := range keys {
+			gets[i].Key = key
+		}
+		options, err := getOptionsOf(given, gets)
+		if err == nil && options.Allocate == nil {
+			err = buffersOf(batch, func(i int, into object.Buffers) { gets[i].Into = into })
+		}
+		if err == nil {
+			err = s.Get(interruptOf(call), gets, options)
+		}
+		for i := 0; err == nil && i < len(gets); i++ {
+			results[i] = result(call, gets[i].Length, gets[i].Err)
+		}
+		return err
+	})
+}
+
+func locate(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch, out *C.int64_t,
+	find func(*client.Client, client.Interrupt, []string) ([]client.Location, error),
+) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		keys, results, err := keysOf(batch, out)
+		if err != nil {
+			return err
+		}
+		locations, err := find(s.Client, interruptOf(call), keys)
+		for i := 0; err == nil && i < len(locations); i++ {
+			results[i] = result(call, locations[i].Size(), locations[i].Err)
+		}
+		return err
+	})
+}
+
+//export mooncake_go_lookup
+func mooncake_go_lookup(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch, out *C.int64_t) C.int32_t {
+	return locate(call, handle, batch, out, (*client.Client).Lookup)
+}
+
+//export mooncake_go_get_session_start
+func mooncake_go_get_session_start(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch, out *C.int64_t) C.int32_t {
+	return locate(call, handle, batch, out, (*client.Client).StartSession)
+}
+
+//export mooncake_go_get_session_end
+func mooncake_go_get_session_end(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		keys, _, err := keysOf(batch, &struct{}{})
+		if err == nil {
+			s.EndSession(keys)
+		}
+		return err
+	})
+}
+
+//export mooncake_go_remove
+func mooncake_go_remove(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
+	force C.int32_t, out *C.int32_t,
+) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		keys, codes, err := keysOf(batch, out)
+		if err != nil {
+			return err
+		}
+		outcomes, err := s.Remove(interruptOf(call), keys, force != 0)
+		for i := 0; err == nil && i < len(outcomes); i++ {
+			codes[i] = C.int32_t(outcome(call, outcomes[i]))
+		}
+		return err
+	})
+}
+
+//export mooncake_go_remove_all
+func mooncake_go_remove_all(call *C.mooncake_go_call, handle C.mooncake_go_handle, out *C.uint64_t) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		removed, err := s.RemoveAll(interruptOf(call))
+		return returnCount(out, removed, err)
+	})
+}
+
+// withText is withStore for an export that takes a key or a session id.
+func withText(call *C.mooncake_go_call, handle C.mooncake_go_handle, span C.mooncake_go_span, body func(*store.Store, string) error) C.int32_t {
+	return withStore(call, handle, func(s *store.Store) error {
+		text, err := textOf(span)
+		if err != nil {
+			return err
+		}
+		return body(s, text)
+	})
+}
+
+//export mooncake_go_stat
+func mooncake_go_stat(call *C.mooncake_go_call, handle C.mooncake_go_handle, key C.mooncake_go_span, out **C.char) C.int32_t {
+	return withText(call, handle, key, func(s *store.Store, key string) error {
+		stat, err := s.Stat(interruptOf(call), key)
+		return returnJSON(out, stat, err)
+	})
+}

@@ -1,0 +1,53 @@
+package client
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+
+	"mooncake_go/go/metrics"
+)
+
+type operation int
+
+const (
+	opGet operation = iota
+	opPut
+	opLookup
+	opRemove
+	opOther
+	operationCount
+)
+
+type clientMetrics struct {
+	registry *prometheus.Registry
+	latency  [operationCount]prometheus.Observer
+}
+
+func newClientMetrics(c *Client) *clientMetrics {
+	m := &clientMetrics{registry: prometheus.NewRegistry()}
+	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "mooncake_client_call_duration_seconds", Help: "How long calls took.", Buckets: metrics.LatencyBuckets,
+	}, []string{"operation"})
+	for op, name := range [operationCount]string{"get", "put", "lookup", "remove", "other"} {
+		m.latency[op] = latency.WithLabelValues(name)
+	}
+	m.registry.MustRegister(latency, metrics.Collector(func(s metrics.Sink) {
+		c.usage.mu.Lock()
+		total, stagingPeak := c.usage.total, c.usage.stagingPeak
+		c.usage.mu.Unlock()
+		s.Usage(c.config.Tenant, &total, stagingPeak)
+	}))
+	return m
+}
+
+// Metrics returns the client's metrics as Prometheus text.
+func (c *Client) Metrics() (string, error) {
+	families, err := c.metrics.registry.Gather()
+	var text strings.Builder
+	for i := 0; err == nil && i < len(families); i++ {
+		_, err = expfmt.MetricFamilyToText(&text, families[i])
+	}
+	return text.String(), err
+}

@@ -1,0 +1,59 @@
+package client
+
+import (
+	"slices"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
+)
+
+// Remove removes keys, and returns each one's outcome. Once it has returned no
+// read gives their values, so it waits for as long as the holders take.
+func (c *Client) Remove(interrupt Interrupt, keys []string, force bool) ([]error, error) {
+	outcomes := make([]error, len(keys))
+	return outcomes, c.call(interrupt, opRemove, len(keys), func(d guest.Deadline) error {
+		var valid []int
+		for i, key := range keys {
+			if outcomes[i] = object.CheckKey(key); outcomes[i] == nil {
+				valid = append(valid, i)
+			}
+		}
+		for items := range slices.Chunk(valid, wire.MaxFrameKeys) {
+			request, reply := wire.Remove{Tenant: c.config.Tenant, Force: force}, wire.Outcomes{}
+			for _, i := range items {
+				request.Keys = append(request.Keys, keys[i])
+			}
+			err := c.withMaster(d, func(conn *wire.Conn) error {
+				return callFor(conn, wire.KindRemove, &request, &reply, len(items))
+			})
+			if cutShort(err) != nil {
+				return cutShort(err)
+			}
+			for j, i := range items {
+				if outcomes[i] = err; err == nil {
+					outcomes[i] = reply.Codes[j].Err()
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// callFor makes a request that is answered with a code for each of its keys.
+func callFor(conn *wire.Conn, kind wire.Kind, request any, reply *wire.Outcomes, keys int) error {
+	if err := conn.Call(kind, request, reply); err != nil {
+		return err
+	}
+	if len(reply.Codes) != keys {
+		return wire.Malformed("it answers %d keys of %d", len(reply.Codes), keys)
+	}
+	return nil
+}
+
+// RemoveAll removes every object of the tenant, leased or not, and counts them.
+func (c *Client) RemoveAll(interrupt Interrupt) (uint64, error) {
+	var removed wire.Count
+	err := c.ask(interrupt, 0, wire.KindRemoveAll, c.subject(""), &removed)
+	return removed.Count, err
+}

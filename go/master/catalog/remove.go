@@ -1,0 +1,96 @@
+package catalog
+
+import (
+	"time"
+
+	"mooncake_go/go/master/index"
+	"mooncake_go/go/master/slab"
+	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
+)
+
+// lapse is how long clients may keep a location, with room for clocks that
+// run at different rates.
+const lapse = wire.KeepLocations + 100*time.Millisecond
+
+// Remove removes keys. It is done once the Barrier has been passed.
+func (c *Catalog) Remove(now Instant, request *wire.Remove) ([]object.Code, *Barrier, error) {
+	hashes, codes := c.hashKeys(request.Tenant, request.Keys), make([]object.Code, len(request.Keys))
+	barrier, err := withTenant(c, request.Tenant, func(t *tenant) *Barrier {
+		for i, key := range request.Keys {
+			c.step()
+			switch id := c.find(now, index.Name{Hash: hashes[i], Scope: t.id, Text: key}); {
+			case id == slab.None:
+				codes[i] = c.absence(hashes[i])
+			case !request.Force && c.objects.At(id).leasedUntil() > now:
+				codes[i] = object.Leased
+				continue
+			default:
+				c.erase(now, id)
+				t.Removes++
+			}
+			// Found or not: a node that is away may have it.
+			c.bury(now, hashes[i], c.issue().Counter)
+		}
+		c.announce()
+		return c.barrier()
+	})
+	return codes, barrier, err
+}
+
+// RemoveAll removes a tenant's objects, leased or not, and counts them. It is
+// done once the Barrier has been passed.
+func (c *Catalog) RemoveAll(now Instant, tenantName string) (count uint64, barrier *Barrier, err error) {
+	barrier, err = withTenant(c, tenantName, func(t *tenant) *Barrier {
+		t.floor, count = c.issue().Counter, t.Objects
+		t.Removes += count
+		c.sweeps++
+		c.sweep(now, func() bool { return t.Objects == 0 })
+		return c.barrier()
+	})
+	return count, barrier, err
+}
+
+// removed reports whether a version of a key has been removed or replaced.
+func (c *Catalog) removed(t *tenant, hash uint64, version object.Version) bool {
+	return c.precedes(version, t.floor) || c.precedes(version, c.tombstones.marks[hash])
+}
+
+// A Barrier is what a removal waits for before it returns: every erasure
+// ordered so far, since the key may have been evicted a moment earlier and its
+// stamp still be there for a client that has kept its location.
+type Barrier struct {
+	erasures   []erasures
+	quietAt    Instant
+	publishing *Batch
+}
+
+type erasures struct {
+	node     *Node
+	count    uint64
+	lapsesAt Instant
+}
+
+func (c *Catalog) barrier() *Barrier {
+	b := &Barrier{quietAt: c.quietAt}
+	for n := range c.liveNodes {
+		if n.erased < n.erasures {
+			b.erasures = append(b.erasures, erasures{n, n.erasures, n.lastErasureAt.Add(lapse)})
+		}
+	}
+	return b
+}
+
+// Passed reports whether no read can still give what was removed before b.
+func (c *Catalog) Passed(now Instant, b *Barrier) bool {
+	c.lock()
+	defer c.mu.Unlock()
+	for _, e := range b.erasures {
+		n := e.node
+		away := !n.alive || now >= n.heardAt.Add(lapse)
+		if n.erased < e.count && (!away || now < e.lapsesAt) {
+			return false
+		}
+	}
+	return now >= b.quietAt && (b.publishing == nil || c.published(now, b.publishing))
+}

@@ -1,0 +1,82 @@
+package master
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/master/catalog"
+	"mooncake_go/go/wire"
+)
+
+// serveNode keeps a node in the cluster for as long as its link lasts.
+func (m *Master) serveNode(c *wire.Conn) error {
+	var join wire.Join
+	if err := c.Decode(&join); err != nil {
+		return err
+	}
+	node, joined, err := m.catalog.Join(m.now(), &join)
+	if err != nil {
+		return err
+	}
+	var commanding guest.Group
+	defer func() {
+		m.catalog.Leave(m.now(), node)
+		c.Close()
+		commanding.Wait()
+		if !m.closed.Load() {
+			m.catalog.Sweep(m.now(), node)
+		}
+	}()
+	joined.Patience = m.config.NodeTTL
+	if err := c.Send(wire.KindReply, &joined); err != nil {
+		return err
+	}
+	slog.Info("a node joined", "node", join.Member.Name, "memory", humanize.IBytes(join.Capacity))
+	commanding.Go("commanding a node", func() {
+		defer c.Close()
+		m.command(c, node)
+	})
+	if err := m.listen(c, node); err != nil && !m.closed.Load() {
+		slog.Warn("lost a node", "node", join.Member.Name, "cause", err)
+	} else {
+		slog.Info("a node left", "node", join.Member.Name)
+	}
+	return nil
+}
+
+// listen takes in a node's news until it leaves.
+func (m *Master) listen(c *wire.Conn, node *catalog.Node) error {
+	for {
+		var news wire.News
+		c.SetReadDeadline(time.Now().Add(m.config.NodeTTL))
+		if err := c.Receive(wire.KindNews, &news); err != nil {
+			return err
+		}
+		if err := m.catalog.Hear(m.now(), node, &news); err != nil || news.Leaving {
+			return err
+		}
+		for _, age := range news.BucketAges {
+			m.metrics.bucketAges.Observe(age.Seconds())
+		}
+	}
+}
+
+// command sends a node its commands until it leaves, or the link breaks.
+func (m *Master) command(c *wire.Conn, node *catalog.Node) {
+	heartbeat := time.NewTicker(wire.Heartbeat)
+	defer heartbeat.Stop()
+	for open := true; open; {
+		for _, commands := range m.catalog.TakeCommands(node) {
+			if c.Send(wire.KindCommands, &commands) != nil {
+				return
+			}
+		}
+		select {
+		case _, open = <-node.Wake():
+		case <-heartbeat.C:
+		}
+	}
+}

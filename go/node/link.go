@@ -1,0 +1,245 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
+)
+
+const rejoinPause = 100 * time.Millisecond
+
+// A link is one stay with one master. It shares no queue with data, so a busy
+// node is never taken for a dead one.
+type link struct {
+	*Node
+	conn   *wire.Conn
+	joined wire.Joined
+	shared *sharedDir // nil if there is none, or it can't be used
+	eraser eraser
+	done   chan struct{}
+}
+
+func (n *Node) dial(d guest.Deadline) (*wire.Conn, error) {
+	c, err := n.config.Master.Dial(d.WithPatience(wire.DialPatience))
+	if err != nil {
+		return nil, fmt.Errorf("can't reach the master at %s: %w", n.config.Master.Address, err)
+	}
+	return c, nil
+}
+
+func (n *Node) join(c *wire.Conn) (*link, error) {
+	l := &link{Node: n, conn: c, done: make(chan struct{})}
+	request := wire.Join{Member: n.member, Capacity: n.memory.segment.Capacity(), Epoch: n.epoch, Synced: n.synced}
+	if err := cmp.Or(c.Call(wire.KindJoin, &request, &l.joined), c.Park()); err != nil {
+		return nil, fmt.Errorf("can't join the master at %s: %w", n.config.Master.Address, err)
+	}
+	if l.joined.Epoch < n.epoch {
+		return nil, object.Errorf(object.BadVersion, "the master at %s has epoch %d, and has been superseded by %d",
+			n.config.Master.Address, l.joined.Epoch, n.epoch)
+	}
+	n.epoch = l.joined.Epoch
+	return l, nil
+}
+
+// stayJoined serves l, and then whichever master comes next, until the node closes.
+func (n *Node) stayJoined(l *link) {
+	for l != nil {
+		err := guest.Contain("a node's link", l.serve)
+		if n.closed.Load() {
+			return
+		}
+		slog.Warn("lost the master; the node keeps its objects, and will rejoin", "node", n.Name(), "cause", err)
+		l = n.rejoin()
+	}
+}
+
+func (n *Node) rejoin() *link {
+	var complaints guest.Throttle
+	for ; !n.closed.Load(); time.Sleep(rejoinPause) {
+		c, err := n.dial(guest.Deadline{Closed: &n.closed})
+		if err == nil {
+			var l *link
+			if l, err = n.join(c); err == nil {
+				slog.Info("rejoined the master", "node", n.Name())
+				return l
+			}
+			c.Close()
+		}
+		if code := object.CodeOf(err); code != object.Unreachable && code != object.Closed && complaints.Allow() {
+			slog.Warn("can't rejoin the master", "node", n.Name(), "cause", err)
+		}
+	}
+	return nil
+}
+
+func (l *link) serve() error {
+	l.memory.dropWrites()
+	if l.joined.Discard {
+		l.discard()
+	}
+	l.shared = openSharedDir(l.joined.SharedDir)
+	l.eraser.wake = make(chan struct{}, 1)
+	l.news.open()
+	defer l.news.close()
+
+	var helpers guest.Group
+	defer helpers.Wait()
+	defer close(l.done)
+	defer l.conn.Close()
+	helpers.Go("a node's erasures", l.erase)
+	helpers.Go("a node's news", func() {
+		if err := l.tell(); err != nil {
+			slog.Debug("can't send the master news", "cause", err)
+			l.conn.Close()
+		}
+	})
+	for {
+		var commands wire.Commands
+		l.conn.SetReadDeadline(time.Now().Add(l.joined.Patience))
+		if err := l.conn.Receive(wire.KindCommands, &commands); err != nil {
+			return err
+		}
+		if err := l.obey(&commands); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *link) discard() {
+	if l.synced == (object.Version{}) && (l.ssd == nil || l.ssd.Stats().Objects == 0) {
+		return // a new node
+	}
+	slog.Warn("discarding all objects: the node was away for longer than the master remembers removals", "node", l.Name())
+	l.memory.clear()
+	if l.ssd != nil {
+		if err := l.ssd.Clear(); err != nil {
+			slog.Error("can't clear the SSD tier", "node", l.Name(), "cause", err)
+		}
+	}
+}
+
+func (l *link) obey(commands *wire.Commands) error {
+	metas := commands.Metas
+	job := erasure{count: commands.Erasures, synced: commands.Synced}
+	for _, command := range commands.Commands {
+		var meta string
+		if command.Action.TakesMeta() {
+			if len(metas) == 0 {
+				return wire.Malformed("a command lacks its object's description")
+			}
+			meta, metas = metas[0], metas[1:]
+		}
+		switch version := command.Version; command.Action {
+		case wire.Confirm:
+			if !l.memory.confirm(version, meta) {
+				l.news.lost(object.Memory, meta)
+			}
+		case wire.Drop:
+			if l.memory.drop(version); l.ssd != nil {
+				job.stored = append(job.stored, version)
+			}
+		case wire.Evict:
+			l.memory.drop(version)
+		case wire.Offload, wire.OffloadNow:
+			l.offload(version, command.Action == wire.OffloadNow)
+		case wire.Promote:
+			l.promote(version, meta)
+		case wire.Publish:
+			l.publish(l.shared, version)
+		case wire.Unpublish:
+			job.published = append(job.published, version)
+		case wire.Adopt:
+			l.adopt(l.shared)
+		default:
+			return wire.Malformed("action %d is unknown", command.Action)
+		}
+	}
+	if commands.Synced != (object.Version{}) {
+		l.memory.reap(commands.OldestWrite)
+		l.epoch, l.synced = max(l.epoch, commands.Synced.Epoch), commands.Synced
+		l.announce.Do(func() { close(l.Node.joined) })
+	}
+	l.submit(job)
+	return nil
+}
+
+// tell sends the inventory, and then news as it happens.
+func (l *link) tell() error {
+	if err := l.tellInventory(); err != nil {
+		return err
+	}
+	heartbeat := time.NewTicker(wire.Heartbeat)
+	defer heartbeat.Stop()
+	for news := (wire.News{Refilled: true}); ; news = l.news.take() {
+		if err := l.send(&news); err != nil {
+			return err
+		}
+		select {
+		case <-l.news.wake:
+		case <-heartbeat.C:
+		case <-l.done:
+			return nil
+		case <-l.leaving:
+			// The master closes the link once it has heard, so that Close is over for others too.
+			time.AfterFunc(time.Second, l.conn.Close)
+			return l.send(&wire.News{Leaving: true})
+		}
+	}
+}
+
+func (l *link) tellInventory() error {
+	var news wire.News
+	flush := func() error {
+		if l.closed.Load() {
+			return object.Closed
+		}
+		defer func() { news = wire.News{} }()
+		return l.send(&news)
+	}
+	if err := l.memory.walk(func(_ object.Version, held resident) {
+		addChange(&news, wire.Change{Stamp: held.stamp}, held.meta)
+	}, flush); err != nil {
+		return err
+	}
+	if err := flush(); err != nil || l.ssd == nil {
+		return err
+	}
+	return l.ssd.Inventory(func(metas []string) error {
+		addChange(&news, wire.Change{Tier: object.SSD}, metas...)
+		return flush()
+	})
+}
+
+// send sends news in as many frames as it takes.
+func (l *link) send(news *wire.News) error {
+	news.Status = l.status()
+	for len(news.Changes) > wire.MaxFrameKeys {
+		part := wire.News{Changes: news.Changes[:wire.MaxFrameKeys], Metas: news.Metas[:wire.MaxFrameKeys], Status: news.Status}
+		if err := l.conn.Send(wire.KindNews, &part); err != nil {
+			return err
+		}
+		news.Changes, news.Metas = news.Changes[wire.MaxFrameKeys:], news.Metas[wire.MaxFrameKeys:]
+	}
+	return l.conn.Send(wire.KindNews, news)
+}
+
+func (l *link) status() wire.NodeStatus {
+	status := wire.NodeStatus{Stranded: l.memory.strandedBytes()}
+	if l.shared != nil {
+		status.SharedCapacity = l.shared.capacity
+	}
+	if l.ssd != nil {
+		stats := l.ssd.Stats()
+		status.SSDCapacity, status.SSDUsed, status.SSDBacklog = stats.CapacityBytes, stats.UsedBytes, stats.BacklogBytes
+		status.SSDRead, status.SSDWritten = stats.ReadBytes, stats.WrittenBytes
+		for _, count := range stats.Errors {
+			status.SSDErrors += count
+		}
+	}
+	return status
+}

@@ -1,0 +1,262 @@
+package node
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/wire"
+)
+
+const (
+	// roomPatience is how long a write waits for room. The master counts room
+	// as free once it has ordered the eviction, which may still be on its way.
+	roomPatience = 2 * time.Second
+	// objectsPerHold bounds a walk's hold on the lock.
+	objectsPerHold = 1024
+)
+
+// memory is the objects in a segment. A write is opened, sealed by its writer,
+// and then confirmed or dropped by the master.
+type memory struct {
+	segment *segment.Segment
+
+	mu      sync.Mutex
+	writes  map[object.Version]write
+	objects map[object.Version]resident
+	// No write older than this will be confirmed.
+	oldestWrite object.Version
+	reapedAt    time.Time
+	stranded    uint64        // footprints of the dropped writes
+	freed       chan struct{} // nil while no write waits for room
+	closed      bool
+}
+
+type write struct {
+	stamp   object.Stamp // 0 until it has room
+	sealed  bool
+	dropped bool // but its writer may not have stopped
+}
+
+type resident struct {
+	stamp object.Stamp
+	meta  string // an object.Meta's encoding
+}
+
+func newMemory(size uint64) (*memory, error) {
+	s, err := segment.New(size)
+	if err != nil {
+		return nil, err
+	}
+	return &memory{segment: s, writes: map[object.Version]write{}, objects: map[object.Version]resident{}}, nil
+}
+
+func (m *memory) open(d guest.Deadline, objects []wire.WriteObject) wire.Stamps {
+	opened := wire.Stamps{Stamps: make([]object.Stamp, len(objects)), Codes: make([]object.Code, len(objects))}
+	if patience := time.Now().Add(roomPatience); d.At.IsZero() || patience.Before(d.At) {
+		d.At = patience
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i, o := range objects {
+		if o.Version.Before(m.oldestWrite) || !m.begin(o.Version) {
+			opened.Codes[i] = object.Stale
+			continue
+		}
+		opened.Stamps[i], opened.Codes[i] = m.allocate(d, o.Version, o.Size)
+	}
+	return opened
+}
+
+// begin records a write, unless its version is here already.
+func (m *memory) begin(version object.Version) bool {
+	_, writing := m.writes[version]
+	if _, held := m.objects[version]; held || writing {
+		return false
+	}
+	m.writes[version] = write{}
+	return true
+}
+
+// allocate finds room for a write that has begun, or ends it. It may unlock.
+func (m *memory) allocate(d guest.Deadline, version object.Version, size uint64) (object.Stamp, object.Code) {
+	code := object.Stale
+	for !m.closed && !m.writes[version].dropped {
+		if stamp, ok := m.segment.Allocate(size); ok {
+			m.writes[version] = write{stamp: stamp}
+			return stamp, object.OK
+		}
+		if size > m.segment.Capacity() || d.Err() != nil {
+			code = object.NoSpace
+			break
+		}
+		if m.freed == nil {
+			m.freed = make(chan struct{})
+		}
+		freed := m.freed
+		m.mu.Unlock()
+		_ = d.Wait(freed) // the next turn tries once more, and sees the deadline
+		m.mu.Lock()
+	}
+	delete(m.writes, version)
+	return 0, code
+}
+
+func (m *memory) seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint64) {
+	abandoned := len(sums) == 0
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i, o := range objects {
+		var own []uint64
+		if !abandoned {
+			own, sums = sums[:object.PartCount(o.Size)], sums[object.PartCount(o.Size):]
+		}
+		if opened.Stamps[i] != 0 && !m.finish(o.Version, own) {
+			opened.Stamps[i], opened.Codes[i] = 0, object.Stale
+		}
+	}
+}
+
+// finish seals an open write, unless it was dropped or has no checksums.
+func (m *memory) finish(version object.Version, sums []uint64) bool {
+	w := m.writes[version]
+	size := m.segment.Size(w.stamp)
+	if w.dropped {
+		m.stranded -= object.Footprint(size)
+	}
+	if w.dropped || len(sums) == 0 {
+		delete(m.writes, version)
+		m.free(w.stamp)
+		return false
+	}
+	allocation, _ := m.segment.Find(w.stamp, size)
+	copy(allocation.Sums, sums)
+	m.writes[version] = write{stamp: w.stamp, sealed: true}
+	return true
+}
+
+func (m *memory) free(stamp object.Stamp) {
+	m.segment.Free(stamp)
+	m.wakeWriters()
+}
+
+func (m *memory) wakeWriters() {
+	if m.freed != nil {
+		close(m.freed)
+		m.freed = nil
+	}
+}
+
+// confirm makes an object of a sealed write, and reports whether there was one.
+func (m *memory) confirm(version object.Version, meta string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.keep(version, meta)
+}
+
+func (m *memory) keep(version object.Version, meta string) bool {
+	w := m.writes[version]
+	if !w.sealed || m.closed {
+		m.dropWrite(version)
+		return false
+	}
+	delete(m.writes, version)
+	m.objects[version] = resident{w.stamp, strings.Clone(meta)}
+	return true
+}
+
+// drop erases a version's stamp, and frees its memory as soon as nobody can write it.
+func (m *memory) drop(version object.Version) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if held, ok := m.objects[version]; ok {
+		delete(m.objects, version)
+		m.free(held.stamp)
+	} else {
+		m.dropWrite(version)
+	}
+}
+
+func (m *memory) dropWrite(version object.Version) {
+	switch w, ok := m.writes[version]; {
+	case !ok || w.dropped:
+	case w.sealed:
+		delete(m.writes, version)
+		m.free(w.stamp)
+	default:
+		m.writes[version] = write{stamp: w.stamp, dropped: true}
+		if w.stamp != 0 {
+			m.stranded += object.Footprint(m.segment.Size(w.stamp))
+		}
+	}
+}
+
+// dropWrites drops every write. No master will confirm what another granted.
+func (m *memory) dropWrites() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for version := range m.writes {
+		m.dropWrite(version)
+	}
+}
+
+// reap drops the sealed writes that arrived after the master had given up on them.
+func (m *memory) reap(oldestWrite object.Version) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.oldestWrite = oldestWrite; time.Since(m.reapedAt) < wire.Heartbeat/2 {
+		return
+	}
+	m.reapedAt = time.Now()
+	for version, w := range m.writes {
+		if w.sealed && version.Before(oldestWrite) {
+			m.dropWrite(version)
+		}
+	}
+}
+
+// walk calls visit, under the lock, for each object that is there throughout.
+// Between batches it unlocks and calls pause, whose error ends the walk.
+func (m *memory) walk(visit func(object.Version, resident), pause func() error) (err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	count := 0
+	for version, held := range m.objects {
+		visit(version, held)
+		if count++; count%objectsPerHold == 0 {
+			m.mu.Unlock()
+			err = pause()
+			if m.mu.Lock(); err != nil {
+				break
+			}
+		}
+	}
+	return err
+}
+
+// clear erases every object.
+func (m *memory) clear() {
+	_ = m.walk(func(version object.Version, held resident) {
+		delete(m.objects, version)
+		m.free(held.stamp)
+	}, func() error { return nil })
+}
+
+// close erases every object, and refuses new ones.
+func (m *memory) close() {
+	m.mu.Lock()
+	m.closed = true
+	m.wakeWriters()
+	m.mu.Unlock()
+	m.dropWrites()
+	m.clear()
+}
+
+func (m *memory) strandedBytes() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.stranded
+}

@@ -1,0 +1,97 @@
+// Package settings reads what people write: flags, environment variables,
+// sizes and durations.
+package settings
+
+import (
+	"errors"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var sizePattern = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(?:([kmgtp])(?:i?b)?|b)?$`)
+
+// ParseSize reads a number of bytes, such as 4096, 4gb, "1.5 GB" or 4GiB.
+// Every unit is a power of 1024, as in Mooncake.
+func ParseSize(text string) (uint64, error) {
+	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if match == nil {
+		return 0, errors.New("it is not a size, such as 4096, 512MB or 4GB")
+	}
+	shift := 0
+	if match[2] != "" {
+		shift = 10 * (1 + strings.Index("kmgtp", match[2]))
+	}
+	if whole, err := strconv.ParseUint(match[1], 10, 64); err == nil && whole <= math.MaxUint64>>shift {
+		return whole << shift, nil
+	}
+	number, _ := strconv.ParseFloat(match[1], 64) // too many digits give infinity
+	if number = math.Ldexp(number, shift); number >= math.MaxUint64 {
+		return 0, errors.New("it is above 2^64 bytes")
+	}
+	return uint64(number), nil
+}
+
+// maxDuration keeps sums of times far from overflow.
+const maxDuration = 10 * 365 * 24 * time.Hour
+
+// DurationIn returns a parser of durations such as 5s, or bare numbers of unit.
+func DurationIn(unit time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		text = strings.ToLower(strings.ReplaceAll(text, " ", ""))
+		duration, err := time.ParseDuration(text)
+		if number, bare := strconv.ParseFloat(text, 64); bare == nil && number >= 0 {
+			duration, err = time.Duration(min(number*float64(unit), float64(2*maxDuration))), nil
+		}
+		if err != nil || duration < 0 || duration > maxDuration {
+			return 0, errors.New("it is not a duration of up to ten years, such as 500ms, 10s or 30m")
+		}
+		return duration, nil
+	}
+}
+
+// ParseBool reads a truth value in any of the usual spellings.
+func ParseBool(text string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "1", "t", "true", "y", "yes", "on", "enable":
+		return true, nil
+	case "0", "f", "false", "n", "no", "off", "disable":
+		return false, nil
+	}
+	return false, errors.New("it is neither true nor false")
+}
+
+// ParseText reads any text.
+func ParseText(text string) (string, error) { return text, nil }
+
+// ParseRatio reads a number from 0 to 1.
+func ParseRatio(text string) (float64, error) {
+	if ratio, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && ratio >= 0 && ratio <= 1 {
+		return ratio, nil
+	}
+	return 0, errors.New("it is not a number from 0 to 1")
+}
+
+// ParseWhole reads a whole number that fits T.
+func ParseWhole[T ~uint8 | ~uint16 | ~uint32 | ~uint64](text string) (T, error) {
+	number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
+	if most := uint64(^T(0)); err != nil || number > most {
+		return 0, errors.New("it is not a whole number from 0 to " + strconv.FormatUint(most, 10))
+	}
+	return T(number), nil
+}
+
+// OneOf returns a parser of one of some words, in any case.
+func OneOf[T ~string](choices ...T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		words := make([]string, len(choices))
+		for i, choice := range choices {
+			if words[i] = string(choice); strings.EqualFold(strings.TrimSpace(text), words[i]) {
+				return choice, nil
+			}
+		}
+		return "", errors.New("it is none of " + strings.Join(words, ", "))
+	}
+}
