@@ -25,7 +25,7 @@ def go_version(text: str) -> tuple[int, ...]:
 
 
 def check_go() -> None:
-    needed = go_version(Path("go.mod").read_text(encoding="utf-8").partition("\n")[2])
+    needed = go_version(Path("go.mod").read_text(encoding="utf-8"))
     advice = f"building mooncake_go needs Go {'.'.join(map(str, needed))} or newer"
     if not shutil.which("go"):
         raise PlatformError(f"{advice}, and there is no `go` on PATH")
@@ -69,21 +69,18 @@ class BuildEngine(build_ext):
 
         extension.library_dirs.append(str(staged.parent))
         super().build_extension(extension)
-        self.add_engine(extension)
+        package = self.package_directory()
+        (package / HEADER.parent).mkdir(exist_ok=True)
+        shutil.copy(HEADER, package / HEADER)
+        shutil.copy(staged, package)
 
     def copy_extensions_to_source(self) -> None:
         """Serves editable installs."""
         super().copy_extensions_to_source()
-        self.copy_file(
-            str(Path(self.build_temp, LIBRARY)),
-            str(Path(self.get_ext_fullpath(self.extensions[0].name)).parent),
-        )
+        shutil.copy(Path(self.build_temp, LIBRARY), self.package_directory())
 
-    def add_engine(self, extension: Extension) -> None:
-        package = Path(self.get_ext_fullpath(extension.name)).parent
-        (package / HEADER.parent).mkdir(exist_ok=True)
-        shutil.copy(HEADER, package / HEADER)
-        shutil.copy(Path(self.build_temp, LIBRARY), package)
+    def package_directory(self) -> Path:
+        return Path(self.get_ext_fullpath(self.extensions[0].name)).parent
 
 
 setup(

@@ -1,6 +1,5 @@
 """Turns the arguments of Mooncake's `setup` into the engine's settings."""
 
-import os
 from collections.abc import Mapping
 
 _DEFAULTS = {
@@ -20,7 +19,7 @@ def is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true", "yes", "on", "enable")
 
 
-def engine_settings(config: Mapping[str, object]) -> dict[str, str | None]:
+def engine_settings(config: Mapping[str, object]) -> dict[str, object]:
     """Reads the dict form of `setup`, in which values count as text and unknown keys are ignored.
 
     The engine needs no metadata server and no local buffer.
@@ -30,16 +29,15 @@ def engine_settings(config: Mapping[str, object]) -> dict[str, str | None]:
         if not given[name]:
             raise ValueError(f"{name} is missing or empty")
 
-    ssd_path = None
-    if is_true(given["enable_ssd_offload"]):
-        ssd_path = given["ssd_offload_path"] or os.environ.get("MOONCAKE_OFFLOAD_FILE_STORAGE_PATH")
+    offload = is_true(given["enable_ssd_offload"])
     return {
         "master": given["master_server_addr"],
         "segment_size": given["global_segment_size"],
         "host": given["local_hostname"],
         "protocol": given["protocol"] or None,
         "devices": None if given["rdma_devices"] == "auto-discovery" else given["rdma_devices"],
-        "ssd_path": ssd_path,
+        "offload": offload,
+        "ssd_path": given["ssd_offload_path"] if offload else None,
         "tenant": given["tenant_id"] or None,
     }
 

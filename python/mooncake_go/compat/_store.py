@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import _abi
 from .._abi import CHECK_FIRST, INVALID, OK, UPSERT
@@ -14,6 +14,7 @@ from .._engine import open_handle
 from .._errors import ForkedError, StoreError
 from .._types import Buffers, Key, Ranges
 from ._buffers import BufferHandle, Regions
+from ._fragments import Read, plan, refusals
 from ._setup import engine_settings, is_true, without_port
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class MooncakeDistributedStore:
         try:
             results = call(handle)
         except ValueError as error:
-            return [_failure("a call", error)] * len(keys)
+            return [_failure("a store call", error)] * len(keys)
         if results and min(results) < 0:
             return list(map(_MOONCAKE_CODES.get, results, results))
         return results
@@ -323,32 +324,32 @@ class MooncakeDistributedStore:
         all_src_offsets: Sequence[_Rows],
         all_sizes: Sequence[_Rows],
     ) -> list[list[list[int]]]:
-        """Reads fragments into registered buffers. Lists are [buffer][key][fragment].
+        """Reads fragments into registered buffers, and gives each one's size or code.
 
-        A key's fragments come from one version of it, so they succeed or fail together.
+        Lists are [buffer][key][fragment].
         """
-        results = [[[INVALID] * len(sizes) for sizes in row] for row in all_sizes]
-        columns: tuple[Sequence[Any], ...] = (all_keys, all_dst_offsets, all_src_offsets, all_sizes)
-        if self._handle is None or any(len(column) != len(buffer_ptrs) for column in columns):
+        results = refusals(all_sizes)
+        if self._handle is None:
             return results
-
-        reads = []
-        for base, result_row, *rows in zip(buffer_ptrs, results, *columns, strict=True):
-            if any(len(row) != len(result_row) for row in rows):
-                continue
-            room = self._regions.room_at(base)
-            for result, key, targets, sources, sizes in zip(result_row, *rows, strict=True):
-                if len(targets) == len(sources) == len(sizes) and all(
-                    0 <= target <= target + size <= room and source >= 0
-                    for target, source, size in zip(targets, sources, sizes, strict=True)
-                ):
-                    reads.append((result, key, [base + at for at in targets], sizes, sources))
-        if reads:
-            slots, keys, pointers, lengths, offsets = zip(*reads, strict=True)
-            codes = self._read_to(keys, pointers, lengths, offsets, _abi.EXACT_RANGES)
-            for slot, sizes, code in zip(slots, lengths, codes, strict=True):
-                slot[:] = sizes if code >= 0 else [code] * len(sizes)
+        arguments = buffer_ptrs, all_keys, all_dst_offsets, all_src_offsets, all_sizes
+        if overruns := self._read_fragments(list(plan(self._regions, *arguments, results))):
+            for read in overruns:
+                read.keep_within(self.get_size(read.key))
+            self._read_fragments(overruns)
         return results
+
+    def _read_fragments(self, reads: list[Read]) -> list[Read]:
+        """Returns the reads that were refused, as one is if any fragment overruns its object."""
+        codes = self._read_to(
+            [read.key for read in reads],
+            [read.pick(read.pointers) for read in reads],
+            [read.pick(read.sizes) for read in reads],
+            [read.pick(read.offsets) for read in reads],
+            _abi.EXACT_RANGES,
+        )
+        for read, code in zip(reads, codes, strict=True):
+            read.finish(code)
+        return [read for read, code in zip(reads, codes, strict=True) if code == INVALID]
 
     def batch_get_session_start(self, keys: Sequence[Key]) -> list[int]:
         """Fixes each key's version for `batch_get_into_multi_buffer_ranges`."""
