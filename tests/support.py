@@ -1,0 +1,117 @@
+"""Real daemons and scripts in child processes, all on loopback."""
+
+import contextlib
+import http.client
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import mooncake_go as mg
+
+ROOT = Path(__file__).parents[1]
+LOOPBACK = "127.0.0.1"
+KIB, MIB = 1 << 10, 1 << 20
+CLI = [sys.executable, "-m", "mooncake_go"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(address):
+    host, port = address.rsplit(":", 1)
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
+def http_get(address, path, token=None):
+    """Returns the status and the body."""
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=10)) as connection:
+        connection.request(
+            "GET", path, headers={"Authorization": f"Bearer {token}"} if token else {}
+        )
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def eventually(condition, seconds=20):
+    """Returns the first true result of `condition`, or its last result if time runs out."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return result
+
+
+def metric(text, name):
+    """Sums a metric over its labels."""
+    samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+    values = [float(value) for series, value in samples if series.partition("{")[0] == name]
+    assert values, f"{name} is not exported"
+    return sum(values)
+
+
+def hinted(session_id="", priority=0, **fields):
+    return mg.ReplicateConfig(workload_hints=mg.WorkloadHints(session_id, priority), **fields)
+
+
+def python(source, *args):
+    """Returns the command that runs a script, with the package imported as `mg`."""
+    prelude = "import os, sys, time\nimport mooncake_go as mg\n"
+    return [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, args)]
+
+
+def run(command, *, env=None, status=0, **options):
+    done = subprocess.run(
+        list(map(str, command)),
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=90,
+        **options,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+class Cluster:
+    """Starts processes and stores, and ends them all when the test does."""
+
+    def __init__(self, stack):
+        self._stack = stack
+        self._ports = free_port(), free_port()
+        self.address, self.http_address = (f"{LOOPBACK}:{port}" for port in self._ports)
+        self.master_flags = [
+            f"--rpc_address={LOOPBACK}",
+            f"--rpc_port={self._ports[0]}",
+            f"--metrics_host={LOOPBACK}",
+            f"--metrics_port={self._ports[1]}",
+        ]
+
+    def spawn(self, command, **options):
+        process = self._stack.enter_context(subprocess.Popen(command, text=True, **options))
+        self._stack.callback(process.kill)
+        return process
+
+    def start_master(self, *flags, command=(*CLI, "master")):
+        process = self.spawn([*command, *self.master_flags, *flags])
+        assert eventually(lambda: is_listening(self.address) and is_listening(self.http_address))
+        return process
+
+    def start_node(self, size="64MB", command=(*CLI, "node")):
+        before = set(self.nodes())
+        flags = [f"--master_server_address={self.address}", f"--host={LOOPBACK}", "--port=0"]
+        process = self.spawn([*command, *flags, f"--global_segment_size={size}"])
+        assert eventually(lambda: set(self.nodes()) - before)
+        return process
+
+    def nodes(self):
+        return http_get(self.http_address, "/get_all_segments")[1].split()
+
+    def store(self, **settings):
+        return self._stack.enter_context(mg.Store(self.address, host=LOOPBACK, **settings))
