@@ -108,14 +108,11 @@ def test_buffer_handles(old):
 def test_pointers(old):
     source, target = Memory(b"0123456789"), Memory(b"." * 10)
     assert old.put_from("nothing", source.at, 0) == old.is_exist("nothing") == 0
-    codes = old.batch_put_from(["a", "b", "empty", "null"], [source.at] * 3 + [0], [4, 10, 0, 1])
-    assert codes == [0, 0, INVALID, INVALID]
+    assert old.batch_put_from(["a", "b", "empty"], [source.at] * 3, [4, 10, 0]) == [0, 0, INVALID]
     assert old.batch_put_from(["a", "c"], [source.at], [1, 1]) == [INVALID] * 2
-    assert old.batch_get_into(["a", "b", "c"], [target.at + 5, target.at, target.at], [5] * 3) == [
-        4,
-        INVALID,
-        NOT_FOUND,
-    ]
+    assert old.put_from("null", 0, 1) == old.get_into("a", 0, 4) == INVALID
+    pointers = [target.at + 5, target.at, target.at]
+    assert old.batch_get_into(["a", "b", "c"], pointers, [5] * 3) == [4, INVALID, NOT_FOUND]
     assert bytes(target)[5:] == b"0123."
     assert old.get_into("b", target.at, 10) == 10
     assert bytes(target) == bytes(source)
