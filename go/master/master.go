@@ -21,6 +21,8 @@ type Config struct {
 	Address     string // to listen on; port 0 takes any
 	HTTPAddress string
 	Access      wire.Access
+	// SaveQuotas, if set, keeps the quotas each time that the HTTP API changes them.
+	SaveQuotas func(map[string]uint64) error
 	// NodeTTL is how long a silent node stays in the cluster.
 	NodeTTL time.Duration
 }

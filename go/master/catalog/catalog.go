@@ -44,6 +44,8 @@ type Config struct {
 	EvictionPolicy string
 	BytesPerToken  uint64
 	Quotas         map[string]uint64 // bytes of memory, by tenant
+	// QuotaRequired refuses the writes of tenants that have no quota.
+	QuotaRequired bool
 
 	// NoOffload leaves SSDs unwritten. What is on them is still served.
 	NoOffload bool
