@@ -1,0 +1,1 @@
+"""Backends for inference engines. Each imports its engine, so none is imported here."""

@@ -1,0 +1,57 @@
+"""Turns an engine's scheduling priority into a retention priority.
+
+The two are never the same number: an engine's says who runs first, in a direction that varies,
+and the store's says what is worth keeping.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+_LOW, _HIGH = -1, 1
+
+
+def _is_int32(value: object) -> TypeGuard[int]:
+    return type(value) is int and -(2**31) <= value < 2**31
+
+
+@dataclass(frozen=True)
+class RetentionPolicy:
+    """Decides the retention priority of what a request writes.
+
+    Attributes:
+        lower_runs_first: The direction of the engine's priorities.
+        normal_priority: The engine priority of ordinary requests. What more urgent ones write
+            is kept longer, and what less urgent ones write goes first. None turns that off.
+        retention_priority: The answer when nothing else gives one.
+    """
+
+    lower_runs_first: bool
+    normal_priority: int | None = None
+    retention_priority: int = 0
+
+    @classmethod
+    def from_settings(
+        cls, settings: Mapping[str, Any], *, lower_runs_first: bool
+    ) -> RetentionPolicy:
+        """Reads `normal_priority` and `retention_priority` from a backend's settings."""
+        names = ("normal_priority", "retention_priority")
+        given = {name: settings[name] for name in names if settings.get(name) is not None}
+        for name, value in given.items():
+            if not _is_int32(value):
+                raise ValueError(f"{name} must be an integer that fits an int32, not {value!r}")
+        return cls(lower_runs_first, **given)
+
+    def retention(self, priority: int | None, explicit: object = None) -> int:
+        """Returns the retention priority of a request with this engine priority.
+
+        `explicit` is the request's own `retention_priority`, which wins. It comes from a client,
+        so anything but an int32 is ignored: a bad hint must not fail the engine.
+        """
+        if _is_int32(explicit):
+            return explicit
+        if priority is None or self.normal_priority is None or priority == self.normal_priority:
+            return self.retention_priority
+        return _HIGH if (priority < self.normal_priority) == self.lower_runs_first else _LOW
