@@ -27,6 +27,7 @@ enum {
   MOONCAKE_GO_CLOSED = -2,
   MOONCAKE_GO_INTERRUPTED = -3,
   MOONCAKE_GO_SHORT_BUFFER = -10,
+  MOONCAKE_GO_NO_SEGMENT = -101,
   MOONCAKE_GO_NO_SPACE = -200,
   MOONCAKE_GO_BAD_VERSION = -300,
   MOONCAKE_GO_INVALID = -600,
@@ -45,7 +46,12 @@ enum {
   MOONCAKE_GO_FILE_READ = -1102,
   MOONCAKE_GO_FILE_WRITE = -1103,
   MOONCAKE_GO_FILE_LOCKED = -1105,
-  MOONCAKE_GO_OVER_QUOTA = -1700
+  MOONCAKE_GO_NO_TASK = -1400,
+  MOONCAKE_GO_TOO_MANY_TASKS = -1401,
+  MOONCAKE_GO_NO_JOB = -1402,
+  MOONCAKE_GO_OVER_QUOTA = -1700,
+  MOONCAKE_GO_NO_TENANT = -1701,
+  MOONCAKE_GO_TENANT_NOT_EMPTY = -1702
 };
 
 /* A store, a master or a node. Never 0, and never reused. */
@@ -189,6 +195,23 @@ int32_t mooncake_go_get_session_start(mooncake_go_call *call, mooncake_go_handle
 int32_t mooncake_go_get_session_end(mooncake_go_call *call, mooncake_go_handle store,
                                     mooncake_go_batch *batch);
 
+/* A put session writes objects by ranges, over several calls. Start reserves
+ * sizes[i] bytes for each key; codes[i] is OK, EXISTS or a failure. */
+int32_t mooncake_go_put_session_start(mooncake_go_call *call, mooncake_go_handle store,
+                                      mooncake_go_batch *batch, uint64_t *sizes,
+                                      mooncake_go_put_options *options, int32_t *codes);
+
+/* Writes each buffer at its offset: `offsets` has one for each of the batch's
+ * buffers. results[i] is the bytes written or a code. */
+int32_t mooncake_go_put_session_write(mooncake_go_call *call, mooncake_go_handle store,
+                                      mooncake_go_batch *batch, uint64_t *offsets,
+                                      int64_t *results);
+
+/* Ends each key's session. With `commit` the object becomes visible, unless
+ * some of its bytes were never written (INVALID); without, it is dropped. */
+int32_t mooncake_go_put_session_end(mooncake_go_call *call, mooncake_go_handle store,
+                                    mooncake_go_batch *batch, int32_t commit, int32_t *codes);
+
 /* codes[i] is OK, NOT_FOUND, NOT_READY (a write in flight was cancelled),
  * LEASED (never with `force`) or a failure. */
 int32_t mooncake_go_remove(mooncake_go_call *call, mooncake_go_handle store,
@@ -197,11 +220,54 @@ int32_t mooncake_go_remove(mooncake_go_call *call, mooncake_go_handle store,
 /* Removes every object of the store's tenant, leased or not. */
 int32_t mooncake_go_remove_all(mooncake_go_call *call, mooncake_go_handle store, uint64_t *removed);
 
+/* Removes the keys in which `pattern` (RE2 syntax) finds a match. Leased ones
+ * are skipped, unless forced. */
+int32_t mooncake_go_remove_matching(mooncake_go_call *call, mooncake_go_handle store,
+                                    mooncake_go_span pattern, int32_t force, uint64_t *removed);
+
+/* Drops the replicas that a segment holds of each key, or all of them if
+ * `segment` is empty. codes[i] is OK, NOT_FOUND, LEASED or a failure. */
+int32_t mooncake_go_clear_replicas(mooncake_go_call *call, mooncake_go_handle store,
+                                   mooncake_go_batch *batch, mooncake_go_span segment,
+                                   int32_t *codes);
+
 /* JSON {size, workload_hints: {session_id, retention_priority}, group_id, tokens,
  * hard_pinned, soft_pinned, replicas: [{tier, node}]}, or NOT_FOUND. It grants
  * no lease and counts no use. */
 int32_t mooncake_go_stat(mooncake_go_call *call, mooncake_go_handle store, mooncake_go_span key,
                          char **json);
+
+/* Segments and tasks */
+
+typedef struct {
+  uint64_t high, low;
+} mooncake_go_task;
+
+/* Starts to copy an object to the segments named in `targets`. With a `source`
+ * it is a move: there is one target, and the source's replica is then dropped. */
+int32_t mooncake_go_task_start(mooncake_go_call *call, mooncake_go_handle store,
+                               mooncake_go_span key, mooncake_go_span source,
+                               mooncake_go_span *targets, uint64_t target_count,
+                               mooncake_go_task *task);
+
+/* JSON {type: "copy" or "move", status: "processing", "failed" or "success",
+ * created_at_ms_epoch, last_updated_at_ms_epoch, message}, or NO_TASK. */
+int32_t mooncake_go_task_query(mooncake_go_call *call, mooncake_go_handle store,
+                               mooncake_go_task task, char **json);
+
+/* Lends the pool one more segment: `size` bytes of the file at `path` from
+ * `offset`, or of new memory if `path` is NULL. `name` gets the segment's name. */
+int32_t mooncake_go_mount(mooncake_go_call *call, mooncake_go_handle store, char *path,
+                          uint64_t offset, uint64_t size, char **name);
+
+/* Takes a mounted segment back. For `grace_ms` after this returns it is still
+ * read, but gets no new objects. */
+int32_t mooncake_go_unmount(mooncake_go_call *call, mooncake_go_handle store, char *name,
+                            uint64_t grace_ms);
+
+/* Takes the store's SSD, if it has one, out of the pool after `grace_ms`. Its files stay. */
+int32_t mooncake_go_unmount_ssd(mooncake_go_call *call, mooncake_go_handle store,
+                                uint64_t grace_ms);
 
 /* Hints and hit rates */
 
