@@ -6,12 +6,15 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"net"
 	"net/netip"
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"mooncake_go/go/bucket"
 	"mooncake_go/go/guest"
@@ -30,11 +33,16 @@ type Config struct {
 	// Host is where the node listens and is reached. The default is the address
 	// from which it reaches the master.
 	Host string
-	Port int // 0 for any
+	// Ports has the port in the node's name. Peers move bytes through it too,
+	// unless DataPorts is set and lacks it: then the node listens on a second one.
+	Ports, DataPorts PortRange
 	// Kernel is the wire.Member.Host of this host.
 	Kernel uint64
 	SSD    *bucket.Config // nil for none
 }
+
+// A PortRange is ports of which any will do. Its zero value leaves the choice to the system.
+type PortRange struct{ First, Last uint16 }
 
 // A Node is a running node.
 type Node struct {
@@ -128,19 +136,19 @@ func (n *Node) listen(route netip.Addr) error {
 	id := object.NodeID(binary.LittleEndian.Uint64(random[:]) | 1)
 
 	listen, reach := addresses(n.config.Host, route)
-	endpoint := wire.Endpoint{
-		Network: "tcp", Address: net.JoinHostPort(listen, strconv.Itoa(n.config.Port)),
-		Node: id, Access: n.config.Master.Access,
+	endpoint := wire.Endpoint{Network: "tcp", Node: id, Access: n.config.Master.Access}
+	port, err := n.serveTCP(endpoint, listen, cmp.Or(n.config.Ports, n.config.DataPorts))
+	dataPort := port
+	if data := n.config.DataPorts; err == nil && data != (PortRange{}) && (port < int(data.First) || port > int(data.Last)) {
+		dataPort, err = n.serveTCP(endpoint, listen, data)
 	}
-	server, err := endpoint.Serve(func(c *wire.Conn) error { return tcp.Serve(n, c) })
 	if err != nil {
 		return err
 	}
-	n.servers = append(n.servers, server)
-	_, port, _ := net.SplitHostPort(server.Address())
 
 	endpoint.Network, endpoint.Address = "unix", shm.SocketOf(id)
-	if server, err = endpoint.Serve(func(c *wire.Conn) error { return shm.Serve(n, c, &n.closed) }); err != nil {
+	server, err := endpoint.Serve(func(c *wire.Conn) error { return shm.Serve(n, c, &n.closed) })
+	if err != nil {
 		return err
 	}
 	n.servers = append(n.servers, server)
@@ -150,10 +158,27 @@ func (n *Node) listen(route netip.Addr) error {
 		name = reach
 	}
 	n.member = wire.Member{
-		ID: id, Name: net.JoinHostPort(name, port), Address: net.JoinHostPort(reach, port),
+		ID: id, Name: net.JoinHostPort(name, strconv.Itoa(port)), Address: net.JoinHostPort(reach, strconv.Itoa(dataPort)),
 		Socket: endpoint.Address, Host: n.config.Kernel,
 	}
 	return nil
+}
+
+// serveTCP serves peers on any of ports that is free, and returns it. It starts
+// at random, so that the nodes which call themselves localhost get different names.
+func (n *Node) serveTCP(endpoint wire.Endpoint, host string, ports PortRange) (int, error) {
+	for _, offset := range mathrand.Perm(int(ports.Last-ports.First) + 1) {
+		endpoint.Address = net.JoinHostPort(host, strconv.Itoa(int(ports.First)+offset))
+		server, err := endpoint.Serve(func(c *wire.Conn) error { return tcp.Serve(n, c) })
+		switch {
+		case err == nil:
+			n.servers = append(n.servers, server)
+			return int(netip.MustParseAddrPort(server.Address()).Port()), nil
+		case !errors.Is(err, syscall.EADDRINUSE) || ports.First == ports.Last:
+			return 0, err
+		}
+	}
+	return 0, object.Errorf(object.Invalid, "every port of %s from %d to %d is in use", host, ports.First, ports.Last)
 }
 
 // Close finishes the copies to disk that are due, and leaves the cluster. What

@@ -2,48 +2,119 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/zeebo/xxh3"
 
+	"mooncake_go/go/node"
+	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/wire"
 )
 
-// access reads who is let in. token, if set, overrides the environment's.
-func access(env settings.Env, token string) (a wire.Access, err error) {
-	err = cmp.Or(
-		settings.Read(env, &a.Token, settings.ParseText, "MOONCAKE_GO_TOKEN"),
-		settings.Read(env, &a.TrustedNetwork, settings.ParseBool, "MOONCAKE_GO_TRUSTED_NETWORK"),
-	)
-	a.Token = cmp.Or(token, a.Token)
-	return a, err
+// orInherited gives a caller that passed no variables those of its process.
+func orInherited(env settings.Env) settings.Env {
+	if env == nil {
+		return settings.Inherited("MOONCAKE_", "MC_")
+	}
+	return env
 }
 
-var (
-	logLevel    slog.LevelVar
-	logToStderr = sync.OnceFunc(func() {
-		handler := slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &logLevel})
-		slog.SetDefault(slog.New(handler).With("from", "mooncake_go"))
-	})
-)
+// sharedVariables are those that every role reads.
+type sharedVariables struct {
+	access   wire.Access
+	logLevel *slog.Level // nil unless set
+}
 
-// startLogging logs to stderr, at the environment's level or else at the given one.
-func startLogging(env settings.Env, level slog.Level) error {
-	logToStderr()
-	err := settings.Read(env, &level, func(text string) (slog.Level, error) {
-		name, err := settings.OneOf("debug", "info", "warn", "warning", "error")(text)
-		if err != nil {
-			return 0, err
+func (v *sharedVariables) table() settings.Table {
+	return settings.Table{
+		settings.Bind(&v.access.Token, settings.ParseText, "MOONCAKE_GO_TOKEN", "", "the cluster's secret; without one, only this host is served").Common(),
+		settings.Bind(&v.access.TrustedNetwork, settings.ParseBool, "MOONCAKE_GO_TRUSTED_NETWORK", "false", "serve other hosts without a token"),
+		settings.Bind(&v.logLevel, parseLevel, "MOONCAKE_GO_LOG", "", "debug, info, warn or error").Or("MC_LOG_LEVEL"),
+		settings.Ignore("control messages travel over TCP, on IPv4 or IPv6", "MC_RPC_PROTOCOL", "MC_USE_IPV6"),
+		settings.Ignore(whyNoHA, "MC_STORE_CLUSTER_ID", "MC_REDIS_*"),
+	}
+}
+
+// storeVariables are those that a client or a node reads.
+type storeVariables struct {
+	timeout              time.Duration
+	forceTCP, metrics    bool
+	bytesPerToken        uint64
+	autoPorts, dataPorts node.PortRange
+}
+
+// The data ports when only one end of their range is given.
+var defaultDataPorts = node.PortRange{First: 15000, Last: 17000}
+
+func (v *storeVariables) table() settings.Table {
+	return settings.Table{
+		settings.Bind(&v.timeout, parseTimeout, "MC_RPC_TIMEOUT_MS", "30000", "how long a call may take; an hour if it is not above 0"),
+		settings.Bind(&v.forceTCP, settings.ParseBool, "MC_FORCE_TCP", "false", "don't share memory within a host"),
+		settings.Bind(&v.bytesPerToken, settings.ParseSize, "MOONCAKE_GO_BYTES_PER_TOKEN", "0", "counts tokens in writes that don't say"),
+		settings.Bind(&v.dataPorts.First, parsePort, "MC_MIN_RPC_PORT", "", "the lowest port through which peers move bytes"),
+		settings.Bind(&v.dataPorts.Last, parsePort, "MC_MAX_RPC_PORT", "", "the highest"),
+		settings.Bind(&v.autoPorts.First, parsePort, "MC_STORE_CLIENT_MIN_PORT", "12300", "the lowest port for a local_hostname that has none"),
+		settings.Bind(&v.autoPorts.Last, parsePort, "MC_STORE_CLIENT_MAX_PORT", "14300", "the highest"),
+		settings.Bind(&v.metrics, settings.ParseBool, "MC_STORE_CLIENT_METRIC", "true", "serve /metrics on the HTTP port"),
+		settings.Ignore("connecting counts towards a call's timeout", "MC_RPC_CONNECT_TIMEOUT_MS"),
+		settings.Ignore("every port of the range is tried", "MC_STORE_CLIENT_SETUP_RETRIES"),
+		settings.Ignore("checksums are always on", "MOONCAKE_STORE_CHECKSUM"),
+		settings.Ignore("a read takes the nearest replica, through shared memory on this host", "MC_STORE_MEMCPY", "MC_STORE_REPLICA_SCORING"),
+		settings.Ignore("clients keep no cache of their own", "MC_STORE_LOCAL_HOT_*"),
+		settings.Ignore(whyNoMetricLog, "MC_STORE_CLIENT_METRIC_INTERVAL", "MC_STORE_CLIENT_METRIC_BANDWIDTH"),
+		settings.Ignore(whyNoRDMA, "MC_MS_AUTO_DISC", "MC_MS_FILTERS", "MC_GID_INDEX"),
+		settings.Ignore(whyNoMetadata, "MC_METADATA_CLUSTER_ID"),
+		settings.Ignore(whyNoArena, "MC_STORE_USE_HUGEPAGE", "MC_STORE_HUGEPAGE_SIZE", "MC_STORE_NUMA_SOCKET_ID", "MC_MMAP_ARENA_POOL_SIZE",
+			"MC_DISABLE_MMAP_ARENA", "MC_STORE_PIN_MEMORY_MAX_BYTES", "MC_STORE_PINNED_RESTORE_ARENA_SIZE_BYTES"),
+		settings.Ignore(whyNoCXL, "MC_CXL_DEV_SIZE"),
+		settings.Ignore(whyNoDFSShards, "MOONCAKE_DFS_*"),
+	}
+}
+
+// settle completes and checks the ranges of ports.
+func (v *storeVariables) settle() error {
+	if data := &v.dataPorts; *data != (node.PortRange{}) {
+		data.First, data.Last = cmp.Or(data.First, defaultDataPorts.First), cmp.Or(data.Last, defaultDataPorts.Last)
+	}
+	check := func(ports node.PortRange, first, last string) error {
+		if ports.First > ports.Last {
+			return object.Errorf(object.Invalid, "%s is %d, above %s, which is %d", first, ports.First, last, ports.Last)
 		}
-		return map[string]slog.Level{
-			"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn, "error": slog.LevelError,
-		}[name], nil
-	}, "MOONCAKE_GO_LOG")
-	logLevel.Set(level)
-	return err
+		return nil
+	}
+	return cmp.Or(
+		check(v.dataPorts, "MC_MIN_RPC_PORT", "MC_MAX_RPC_PORT"),
+		check(v.autoPorts, "MC_STORE_CLIENT_MIN_PORT", "MC_STORE_CLIENT_MAX_PORT"),
+	)
+}
+
+// storeTable has every variable of a client or a node.
+func storeTable() settings.Table {
+	return slices.Concat(new(sharedVariables).table(), new(storeVariables).table(), new(ssdVariables).table())
+}
+
+func parsePort(text string) (uint16, error) {
+	if port, err := settings.ParseWhole[uint16](text); err == nil && port > 0 {
+		return port, nil
+	}
+	return 0, errors.New("it is not a port from 1 to 65535")
+}
+
+// parseTimeout gives those who ask for no timeout the longest that there is.
+func parseTimeout(text string) (time.Duration, error) {
+	if number, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && number <= 0 {
+		return maxTimeout, nil
+	}
+	timeout, err := settings.DurationIn(time.Millisecond)(text)
+	return min(cmp.Or(timeout, maxTimeout), maxTimeout), err
 }
 
 // kernel is equal for all processes that could share memory, in any container.

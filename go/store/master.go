@@ -2,142 +2,32 @@ package store
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
+	"runtime"
 	"strings"
-	"time"
 
 	"mooncake_go/go/master"
-	"mooncake_go/go/master/catalog"
-	"mooncake_go/go/master/retention"
+	"mooncake_go/go/metadata"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/wire"
 )
 
-// DaemonSettings start a master or a node.
-type DaemonSettings struct {
-	Args []string     `json:"args"`
-	Env  settings.Env `json:"env"`
-	// Embedded is for a process that has other work: the defaults are free
-	// loopback ports, and only warnings are logged.
-	Embedded bool `json:"embedded"`
-}
-
-func (s *DaemonSettings) startLogging() error {
-	if s.Embedded {
-		return startLogging(s.Env, slog.LevelWarn)
-	}
-	return startLogging(s.Env, slog.LevelInfo)
-}
-
-type masterFlags struct {
-	master.Config
-	host, httpHost  string
-	port, httpPort  uint16
-	promote         bool
-	root, clusterID string
-	offload         bool
-}
-
-func (f *masterFlags) table(embedded bool) settings.Flags {
-	host, port, httpPort := "0.0.0.0", "50051", "9003"
-	if embedded {
-		host, port, httpPort = "127.0.0.1", "0", "0"
-	}
-	text, boolean, whole16 := settings.ParseText, settings.ParseBool, settings.ParseWhole[uint16]
-	ms, seconds := settings.DurationIn(time.Millisecond), settings.DurationIn(time.Second)
-	return settings.Flags{
-		settings.Bind(&f.host, text, "rpc_address", host, "where clients and nodes connect"),
-		settings.Bind(&f.port, whole16, "rpc_port", port, "its port; 0 takes any"),
-		settings.Bind(&f.httpHost, text, "metrics_host", host, "where /metrics, /health and the API are served"),
-		settings.Bind(&f.httpPort, whole16, "metrics_port", httpPort, "its port; 0 takes any"),
-		settings.Bind(&f.EvictionPolicy, settings.OneOf(retention.Default, "lru"), "eviction_policy", retention.Default, "density or lru"),
-		settings.Bind(&f.Watermark, settings.ParseRatio, "eviction_high_watermark_ratio", "0.99", "the share of memory that is kept full"),
-		settings.Bind(&f.Placement, settings.OneOf(catalog.Placements...), "allocation_strategy", "random",
-			"random, free_ratio_first, ssd_free_ratio_first or local_first"),
-		settings.Bind(&f.LeaseTTL, ms, "default_kv_lease_ttl", "10s", "how long a hit is safe from eviction (a bare number is ms)"),
-		settings.Bind(&f.SoftPinTTL, ms, "default_kv_soft_pin_ttl", "30m", "how long a soft pin lasts"),
-		settings.Bind(&f.MaxSoftPinTTL, ms, "max_kv_soft_pin_ttl", "24h", "the longest soft pin that a writer may ask for"),
-		settings.Bind(&f.EvictSoftPinned, boolean, "allow_evict_soft_pinned_objects", "true", "evict soft pins when nothing else is left"),
-		settings.Bind(&f.BytesPerToken, settings.ParseSize, "bytes_per_token", "0", "counts tokens in writes that don't say"),
-		settings.Bind(&f.Quotas, parseQuotas, "tenant_quotas", "", "memory by tenant, as in a=1GB,b=2GB"),
-		settings.Bind(&f.NodeTTL, seconds, "client_ttl", "10s", "how long a silent node stays in the cluster (a bare number is s)"),
-		settings.Bind(&f.TombstoneTTL, seconds, "tombstone_ttl", "24h", "how long removals are remembered for nodes that are away"),
-		settings.Bind(&f.offload, boolean, "enable_offload", "true", "copy objects to the SSDs that nodes have"),
-		settings.Bind(&f.OffloadOnEvict, boolean, "offload_on_evict", "false", "only as they leave memory, not after each put"),
-		settings.Bind(&f.promote, boolean, "promotion_on_hit", "false", "bring objects that are read from SSD back into memory"),
-		settings.Bind(&f.PromoteAfter, settings.ParseWhole[uint8], "promotion_admission_threshold", "2", "after this many hits"),
-		settings.Bind(&f.root, text, "root_fs_dir", "", "a directory that all hosts mount, which gets a copy of every object"),
-		settings.Bind(&f.clusterID, text, "cluster_id", "mooncake_cluster", "this cluster's subdirectory there"),
-		settings.Bind(&f.SharedQuota, settings.ParseSize, "quota_bytes", "0", "its quota; 0 is 90% of the filesystem"),
-	}
-}
-
-func parseQuotas(text string) (map[string]uint64, error) {
-	quotas := map[string]uint64{}
-	for item := range strings.SplitSeq(text, ",") {
-		if strings.TrimSpace(item) == "" {
-			continue
-		}
-		name, size, _ := strings.Cut(item, "=")
-		quota, err := settings.ParseSize(size)
-		if err != nil || quota == 0 {
-			return nil, fmt.Errorf("%q is not a tenant and a size above 0, as in a=1GB", item)
-		}
-		quotas[strings.TrimSpace(name)] = quota
-	}
-	return quotas, nil
-}
-
-func hostPort(host string, port uint16) string {
-	return net.JoinHostPort(host, strconv.Itoa(int(port)))
-}
-
-// config completes the master's Config from the flags that it lacks.
-func (f *masterFlags) config() (master.Config, error) {
-	c := f.Config
-	c.Address, c.HTTPAddress = hostPort(f.host, f.port), hostPort(f.httpHost, f.httpPort)
-	c.Successor = f.port != 0 // nobody has known a port that is only now chosen
-	c.NoOffload = !f.offload
-	if c.PromoteAfter = max(c.PromoteAfter, 1); !f.promote {
-		c.PromoteAfter = 0
-	}
-	if c.NodeTTL < 2*wire.Heartbeat {
-		return c, object.Errorf(object.Invalid, "--client_ttl must be at least %s, two heartbeats", 2*wire.Heartbeat)
-	}
-	if f.root == "" {
-		return c, nil
-	}
-	if !filepath.IsLocal(f.clusterID) || strings.Contains(f.clusterID, "/") {
-		return c, object.Errorf(object.Invalid, "--cluster_id must be a plain directory name, not %q", f.clusterID)
-	}
-	root, err := filepath.Abs(f.root)
-	if _, missing := os.Stat(root); missing != nil { // only nodes and clients need to see it
-		slog.Warn("the master can't see --root_fs_dir", "cause", missing)
-	}
-	c.SharedDir = filepath.Join(root, f.clusterID)
-	return c, err
-}
-
 // StartMaster starts a master.
 func StartMaster(s DaemonSettings) (*master.Master, error) {
 	var flags masterFlags
-	if err := cmp.Or(s.startLogging(), flags.table(s.Embedded).Parse(s.Args)); err != nil {
-		return nil, err
-	}
-	config, err := flags.config()
+	notes, err := flags.parse("mooncake_master", flags.table(s.Embedded), s)
 	if err != nil {
 		return nil, err
 	}
-	if config.Access, err = access(s.Env, ""); err != nil {
+	if err := flags.settle(&notes); err != nil {
 		return nil, err
 	}
-	m, err := master.Start(config)
+	notes.Log()
+	m, err := flags.start()
 	if err != nil {
 		return nil, err
 	}
@@ -145,19 +35,121 @@ func StartMaster(s DaemonSettings) (*master.Master, error) {
 		keepHeapTight()
 	}
 	slog.Info("the master is serving", "release", wire.Release, "address", m.Address(), "http", m.HTTPAddress())
-	if config.Access == (wire.Access{}) {
+	if flags.Access == (wire.Access{}) {
 		slog.Info("only this host is served: set MOONCAKE_GO_TOKEN on every host to serve others")
 	}
 	return m, nil
 }
 
-// Usage returns the help text of "master" or "node".
-func Usage(daemon string) (string, error) {
-	switch daemon {
-	case "master":
-		return new(masterFlags).table(false).Usage(), nil
-	case "node":
-		return new(nodeFlags).table(false).Usage(), nil
+// embedMaster starts a master with the default settings, for one Store.
+func embedMaster(access wire.Access) (*master.Master, error) {
+	var flags masterFlags
+	notes, err := flags.table(true).Parse(nil, nil)
+	if err != nil {
+		return nil, err
 	}
-	return "", object.Errorf(object.Invalid, "%q is neither master nor node", daemon)
+	flags.access = access
+	if err := flags.settle(&notes); err != nil {
+		return nil, err
+	}
+	return flags.start()
+}
+
+func (f *masterFlags) start() (*master.Master, error) {
+	if !f.metadata.enabled {
+		return master.Start(f.Config)
+	}
+	access := f.Access
+	if f.metadata.open {
+		access = wire.Access{TrustedNetwork: true}
+	}
+	server, err := serveHTTP(hostPort(f.metadata.host, f.metadata.port), metadata.Handler(access))
+	if err != nil {
+		return nil, err
+	}
+	m, err := master.Start(f.Config)
+	if err != nil {
+		server.Close()
+		return nil, err
+	}
+	runtime.AddCleanup(m, (*httpServer).Close, server)
+	slog.Info("serving /metadata", "address", server.address, "open", f.metadata.open)
+	return m, nil
+}
+
+// settle completes the master's Config from the flags that it lacks.
+func (f *masterFlags) settle(notes *settings.Notes) error {
+	return cmp.Or(f.settleAddresses(), f.settleTiers(notes), f.settleTenants(notes))
+}
+
+func (f *masterFlags) settleAddresses() (err error) {
+	if f.device != "" {
+		if f.host, err = addressOf(f.device); err != nil {
+			return err
+		}
+	}
+	port := cmp.Or(f.rpcPort, f.port)
+	f.Address, f.HTTPAddress, f.Access = hostPort(f.host, port), hostPort(f.httpHost, f.httpPort), f.access
+	f.Successor = port != 0 // nobody has known a port that is only now chosen
+	if f.NodeTTL < 2*wire.Heartbeat {
+		return object.Errorf(object.Invalid, "--client_ttl must be at least %s, two heartbeats", 2*wire.Heartbeat)
+	}
+	return nil
+}
+
+// addressOf returns the IPv4 address of a network interface.
+func addressOf(name string) (string, error) {
+	device, err := net.InterfaceByName(name)
+	if err != nil {
+		return "", object.Errorf(object.Invalid, "--rpc_interface can't be %q: this host has no such interface", name)
+	}
+	addresses, _ := device.Addrs() // none is as bad as a failure
+	for _, address := range addresses {
+		if network, ok := address.(*net.IPNet); ok && network.IP.To4() != nil {
+			return network.IP.String(), nil
+		}
+	}
+	return "", object.Errorf(object.Invalid, "--rpc_interface can't be %q: it has no IPv4 address", name)
+}
+
+func (f *masterFlags) settleTiers(notes *settings.Notes) error {
+	if f.NoOffload = !f.offload; f.NoOffload && (f.OffloadOnEvict || f.promote) {
+		notes.Warn("--offload_on_evict or --promotion_on_hit is set, but --enable_offload is false: nothing is written to SSD")
+	}
+	if f.PromoteAfter = max(f.PromoteAfter, 1); !f.promote {
+		f.PromoteAfter = 0
+	}
+	if f.root == "" {
+		return nil
+	}
+	if !filepath.IsLocal(f.clusterID) || strings.Contains(f.clusterID, "/") {
+		return object.Errorf(object.Invalid, "--cluster_id must be a plain directory name, not %q", f.clusterID)
+	}
+	root, err := filepath.Abs(f.root)
+	if _, missing := os.Stat(root); missing != nil { // only nodes and clients need to see it
+		notes.Warn("the master can't see --root_fs_dir: " + missing.Error())
+	}
+	f.SharedDir = filepath.Join(root, f.clusterID)
+	return err
+}
+
+func (f *masterFlags) settleTenants(notes *settings.Notes) error {
+	switch {
+	case f.policyFile == "" && f.QuotaRequired && len(f.Quotas) == 0:
+		return object.Errorf(object.Invalid, "--enable_multi_tenants needs a file of quotas at --tenant_quota_connector_uri, or --tenant_quotas")
+	case f.policyFile == "":
+		return nil
+	case !f.QuotaRequired:
+		notes.Warn("--tenant_quota_connector_uri is not read without --enable_multi_tenants")
+		return nil
+	case len(f.Quotas) > 0:
+		return object.Errorf(object.Invalid, "--tenant_quotas and --tenant_quota_connector_uri both give quotas: choose one")
+	}
+	path, err := filepath.Abs(strings.TrimPrefix(f.policyFile, "file://"))
+	if err != nil {
+		return err
+	}
+	f.SaveQuotas = func(quotas settings.Quotas) error { return settings.SaveQuotas(path, quotas) }
+	f.Quotas, err = settings.LoadQuotas(path)
+	return err
 }

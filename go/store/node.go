@@ -1,19 +1,17 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"mooncake_go/go/bucket"
 	"mooncake_go/go/client"
 	"mooncake_go/go/guest"
-	"mooncake_go/go/node"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/wire"
@@ -23,48 +21,68 @@ import (
 const masterStartWait = 3 * time.Second
 
 type nodeFlags struct {
-	master, host, protocol, tenant, ssdPath string
-	port                                    uint16
-	segmentBytes                            uint64
-	offload                                 bool
+	Settings
+	daemonFlags
+
+	port, httpPort uint16
+	segmentBytes   uint64
+	http           bool
 }
 
-func (f *nodeFlags) table(embedded bool) settings.Flags {
-	port, text := "50052", settings.ParseText
+func (f *nodeFlags) table(embedded bool) settings.Table {
+	port, httpPort := "50052", "9300"
 	if embedded {
-		port = "0"
+		port, httpPort = "0", "0"
 	}
-	return settings.Flags{
-		settings.Bind(&f.master, text, "master_server_address", "127.0.0.1:50051", "the master"),
-		settings.Bind(&f.segmentBytes, settings.ParseSize, "global_segment_size", "4GB", "memory lent to the pool"),
-		settings.Bind(&f.host, text, "host", "", "where peers reach this node; by default, where the master sees it"),
-		settings.Bind(&f.port, settings.ParseWhole[uint16], "port", port, "its port; 0 takes any"),
-		settings.Bind(&f.protocol, text, "protocol", "tcp", "tcp; peers on this host share memory"),
-		settings.Bind(&f.offload, settings.ParseBool, "enable_offload", "false", "add the SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH"),
-		settings.Bind(&f.ssdPath, text, "ssd_path", "", "add the SSD at this directory"),
-		settings.Bind(&f.tenant, text, "tenant_id", object.DefaultTenant, "has no effect: a node holds every tenant's objects"),
-	}
+	text, boolean, whole16 := settings.ParseText, settings.ParseBool, settings.ParseWhole[uint16]
+	return slices.Concat(settings.Table{
+		settings.Bind(&f.Master, text, "master_server_address", "127.0.0.1:50051", "the master").Common(),
+		settings.Bind(&f.segmentBytes, settings.ParseSize, "global_segment_size", "4GB", "memory lent to the pool").Common(),
+		settings.Bind(&f.Host, text, "host", "", "where peers reach this node; by default, where the master sees it").Common(),
+		settings.Bind(&f.port, whole16, "port", port, "its port; 0 takes any").Common(),
+		settings.Bind(&f.SSDPath, text, "ssd_path", "", "add the SSD at this directory").Common(),
+		settings.Bind(&f.Offload, boolean, "enable_offload", "false", "add the SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH").Common(),
+		settings.Bind(&f.Protocol, text, "protocol", "tcp", "tcp, or rdma, which uses TCP; peers on this host share memory"),
+		settings.Bind(&f.http, boolean, "enable_http_server", "false", "serve /health, /metrics and /metrics/summary"),
+		settings.Bind(&f.httpPort, whole16, "http_port", httpPort, "on this port"),
+		settings.Ignore(whyNoThreads, "threads"),
+		settings.Ignore(whyNoMetadata, "metadata_server"),
+		settings.Ignore(whyNoStaging, "local_buffer_size"),
+		settings.Ignore(whyNoRDMA, "device_names"),
+		settings.Ignore("a node holds every tenant's objects", "tenant_id"),
+		settings.IgnoreSwitch("an SSD is read through the node's own port", "start_offload_rpc_server"),
+	}, f.daemonFlags.table())
+}
+
+// nodeTable has every flag and variable of a node.
+func nodeTable() settings.Table {
+	return slices.Concat(new(nodeFlags).table(false), new(storeVariables).table(), new(ssdVariables).table())
 }
 
 // StartNode starts a node that runs by itself.
 func StartNode(interrupt client.Interrupt, s DaemonSettings) (*Store, error) {
 	var flags nodeFlags
-	if err := cmp.Or(s.startLogging(), flags.table(s.Embedded).Parse(s.Args)); err != nil {
+	notes, err := flags.parse("mooncake_client", flags.table(s.Embedded), s)
+	if err != nil {
 		return nil, err
 	}
-	if flags.segmentBytes == 0 || flags.master == "" {
+	if flags.segmentBytes == 0 || flags.Master == "" {
 		return nil, object.Errorf(object.Invalid, "a node needs a --master_server_address, and a --global_segment_size above 0")
 	}
-	if _, _, err := net.SplitHostPort(flags.host); err != nil {
-		flags.host = hostPort(flags.host, flags.port)
+	if _, _, err := net.SplitHostPort(flags.Host); err != nil {
+		flags.Host = hostPort(strings.Trim(flags.Host, "[]"), flags.port)
 	}
-	config := Settings{
-		Master: flags.master, SegmentSize: new(Size(flags.segmentBytes)), Host: flags.host,
-		Protocol: flags.protocol, SSDPath: flags.ssdPath, Offload: flags.offload, Env: s.Env,
+	if flags.SegmentSize, flags.Env = new(Size(flags.segmentBytes)), orInherited(s.Env); flags.http {
+		flags.HTTPPort = &flags.httpPort
 	}
+	plan, err := flags.plan(flags.access, &notes)
+	if err != nil {
+		return nil, err
+	}
+	notes.Log()
 	d := guest.Deadline{At: time.Now().Add(masterStartWait), Interrupted: interrupt}
 	for ; ; time.Sleep(guest.PollInterval) {
-		store, err := open(interrupt, config)
+		store, err := plan.open(interrupt)
 		if err == nil {
 			slog.Info("the node is serving", "release", wire.Release, "name", store.Name(), "memory", humanize.IBytes(flags.segmentBytes))
 		}
@@ -72,49 +90,4 @@ func StartNode(interrupt client.Interrupt, s DaemonSettings) (*Store, error) {
 			return store, err
 		}
 	}
-}
-
-// nodeConfig describes the node that s asks for.
-func (s *Settings) nodeConfig(master wire.Endpoint, segmentBytes uint64) (node.Config, error) {
-	config := node.Config{Master: master, SegmentBytes: segmentBytes, Host: strings.Trim(s.Host, "[]"), Kernel: kernel()}
-	if host, port, err := net.SplitHostPort(s.Host); err == nil {
-		number, err := settings.ParseWhole[uint16](port)
-		if err != nil {
-			return config, object.Errorf(object.Invalid, "the port of host %q is wrong: %w", s.Host, err)
-		}
-		config.Host, config.Port = host, int(number)
-	}
-	var err error
-	if s.Offload || s.SSDPath != "" {
-		config.SSD, err = ssdConfig(s.Env, s.SSDPath)
-	}
-	return config, err
-}
-
-// ssdConfig reads Mooncake's variables for the SSD tier. path overrides theirs.
-func ssdConfig(env settings.Env, path string) (*bucket.Config, error) {
-	const prefix = "MOONCAKE_OFFLOAD_"
-	c := &bucket.Config{Dir: "/data/file_storage"}
-	var tierBytes uint64
-	var bucketKeys uint32
-	var backend string
-	err := cmp.Or(
-		settings.Read(env, &c.Dir, settings.ParseText, prefix+"FILE_STORAGE_PATH"),
-		settings.Read(env, &backend, settings.OneOf("bucket_storage_backend"), prefix+"STORAGE_BACKEND_DESCRIPTOR"),
-		settings.Read(env, &tierBytes, settings.ParseSize, prefix+"TOTAL_SIZE_LIMIT_BYTES"),
-		settings.Read(env, &c.QuotaBytes, settings.ParseSize, prefix+"BUCKET_MAX_TOTAL_SIZE", "MOONCAKE_BUCKET_MAX_TOTAL_SIZE"),
-		settings.Read(env, &c.MaxKeys, settings.ParseWhole[uint64], prefix+"TOTAL_KEYS_LIMIT"),
-		settings.Read(env, &c.BucketBytes, settings.ParseSize, prefix+"BUCKET_SIZE_LIMIT_BYTES"),
-		settings.Read(env, &bucketKeys, settings.ParseWhole[uint32], prefix+"BUCKET_KEYS_LIMIT"),
-		settings.Read(env, &c.Policy, settings.OneOf(bucket.LRU, bucket.FIFO), prefix+"BUCKET_EVICTION_POLICY", "MOONCAKE_BUCKET_EVICTION_POLICY"),
-	)
-	var physicalBytes uint64
-	err = cmp.Or(err, settings.Read(env, &physicalBytes, settings.ParseSize, prefix+"BUCKET_MAX_PHYSICAL_BYTES"))
-	for _, limit := range []uint64{tierBytes, physicalBytes} { // the lowest of those that are set
-		if limit > 0 {
-			c.QuotaBytes = min(cmp.Or(c.QuotaBytes, limit), limit)
-		}
-	}
-	c.Dir, c.BucketKeys = cmp.Or(path, c.Dir), int(bucketKeys)
-	return c, err
 }

@@ -2,86 +2,184 @@ package settings
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"mooncake_go/go/object"
 )
 
-// A Flag is one setting of a daemon.
-type Flag struct {
-	Name    string
-	Default string
-	Help    string
-	set     func(string) error
-	boolean bool
+// maxIncludeDepth ends a cycle of flag files.
+const maxIncludeDepth = 8
+
+// The flags that say where to find other flags. Parse acts on those that its table has.
+var (
+	ConfigPath = directive("config_path", "a JSON or YAML file of flags; those given here win")
+	Directives = Table{
+		directive("flagfile", "a file with a flag on each line"),
+		directive("fromenv", "flags to read from FLAGS_<name> variables, as in a,b"),
+		directive("tryfromenv", "the same, but the variables may be unset"),
+		directive("undefok", "flags that may be unknown"),
+	}
+)
+
+func directive(name, help string) Setting {
+	return Setting{Names: []string{name}, Help: help, set: func(string) error { return nil }}
 }
 
-// Bind returns a flag that parses its value into target.
-func Bind[T any](target *T, parse func(string) (T, error), name, byDefault, help string) Flag {
-	_, boolean := any(target).(*bool)
-	return Flag{Name: name, Default: byDefault, Help: help, boolean: boolean, set: func(text string) (err error) {
-		*target, err = parse(text)
+// A commandLine reads gflags' spellings: one dash or two, - for _, a value
+// after = or as the next word, and for a boolean --name and --noname.
+type commandLine struct {
+	table Table
+	env   Env
+
+	given      []assignment
+	configPath string
+	warnings   []string
+
+	unknown, excused []string
+	depth            int
+	included         int // bytes of flag files
+}
+
+func (c *commandLine) read(args []string) error {
+	if err := c.readWords(args, ""); err != nil {
 		return err
-	}}
-}
-
-// Flags are all the settings of a daemon.
-type Flags []Flag
-
-func (flags Flags) find(name string) *Flag {
-	for i := range flags {
-		if flags[i].Name == name {
-			return &flags[i]
+	}
+	for _, name := range c.unknown {
+		if !slices.Contains(c.excused, name) && !slices.Contains(c.excused, strings.TrimPrefix(name, "no")) {
+			return object.Errorf(object.Invalid, "%s (--helpfull lists the known ones)", c.describeUnknown(name))
 		}
 	}
 	return nil
 }
 
-// Parse sets every flag, from args or else to its default. It reads gflags'
-// spellings: one dash or two, - for _, a value after = or as the next word, and
-// for a boolean --name and --noname.
-func (flags Flags) Parse(args []string) error {
-	for _, flag := range flags {
-		if err := flag.set(flag.Default); err != nil {
-			return fmt.Errorf("the default of --%s: %w", flag.Name, err)
-		}
-	}
-	for len(args) > 0 {
-		word := args[0]
-		if args = args[1:]; !strings.HasPrefix(word, "-") {
-			return object.Errorf(object.Invalid, "%q is not a flag", word)
+func (c *commandLine) describeUnknown(name string) string {
+	return fmt.Sprintf("--%s is an unknown flag%s", name, suggest("--", name, c.table.names(false)))
+}
+
+func isFlag(word string) bool { return strings.HasPrefix(word, "-") }
+
+func underscored(name string) string { return strings.ReplaceAll(name, "-", "_") }
+
+func (c *commandLine) readWords(words []string, place string) error {
+	for len(words) > 0 {
+		word := words[0]
+		if words = words[1:]; word == "" || word == "--" {
+			continue
+		} else if !isFlag(word) {
+			return object.Errorf(object.Invalid, "%s%q is not a flag", place, word)
 		}
 		name, value, hasValue := strings.Cut(strings.TrimPrefix(word[1:], "-"), "=")
-		name = strings.ReplaceAll(name, "-", "_")
-		flag, negated := flags.find(name), flags.find(strings.TrimPrefix(name, "no"))
+		name = underscored(name)
+		setting, negated := c.table.flag(name), c.table.flag(strings.TrimPrefix(name, "no"))
+		followed := !hasValue && len(words) > 0 && !strings.HasPrefix(words[0], "--")
 		switch {
-		case flag == nil && negated != nil && negated.boolean && !hasValue:
-			flag, value = negated, "false"
-		case flag == nil:
-			return object.Errorf(object.Invalid, "--%s is an unknown flag; --help lists the known ones", name)
+		case setting == nil && negated != nil && negated.boolean && !hasValue:
+			setting, name, value = negated, name[len("no"):], "false"
+		case setting == nil:
+			if followed && !isFlag(words[0]) {
+				words = words[1:]
+			}
+			if place == "" {
+				c.unknown = append(c.unknown, name)
+			} else { // gflags lets one flag file serve several programs
+				c.warnings = append(c.warnings, place+c.describeUnknown(name))
+			}
+			continue
 		case hasValue:
-		case flag.boolean:
-			value = "true"
-		case len(args) == 0:
-			return object.Errorf(object.Invalid, "--%s needs a value", name)
+		case setting.boolean:
+			// gflags skips a word after a boolean, so that `--name false` means true.
+			if value = "true"; followed && words[0] != "" && !isFlag(words[0]) {
+				if on, _ := ParseBool(words[0]); !on {
+					return object.Errorf(object.Invalid, "%s--%s takes its value after =, as in --%[2]s=false", place, name)
+				}
+				words = words[1:]
+			}
+		case followed:
+			value, words = words[0], words[1:]
 		default:
-			value, args = args[0], args[1:]
+			return object.Errorf(object.Invalid, "%s--%s needs a value", place, name)
 		}
-		if err := flag.set(value); err != nil {
-			return object.Errorf(object.Invalid, "--%s can't be %q: %w", flag.Name, value, err)
+		if err := c.take(assignment{setting, "--" + name, value, place}); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// Usage lists the flags, for --help.
-func (flags Flags) Usage() string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, flag := range flags {
-		_, _ = fmt.Fprintf(table, "  --%s=%s\t%s\n", flag.Name, flag.Default, flag.Help)
+// take records a flag, or follows it to others.
+func (c *commandLine) take(a assignment) error {
+	var follow func(string) error
+	switch a.name {
+	case "--flagfile":
+		follow = c.readFile
+	case "--fromenv", "--tryfromenv":
+		follow = func(name string) error { return c.readVariable(underscored(name), a.name == "--fromenv") }
+	case "--undefok":
+		c.excused = append(c.excused, strings.Split(underscored(a.value), ",")...)
+		return nil
+	case "--config_path":
+		c.configPath = a.value
+		return nil
+	default:
+		c.given = append(c.given, a)
+		return nil
 	}
-	_ = table.Flush() // a Builder never fails
-	return text.String()
+	if c.depth == maxIncludeDepth {
+		return object.Errorf(object.Invalid, "%s%s is nested more than %d deep (maxIncludeDepth)", a.place, a.name, maxIncludeDepth)
+	}
+	c.depth++
+	defer func() { c.depth-- }()
+	for item := range strings.FieldsFuncSeq(a.value, func(r rune) bool { return r == ',' }) {
+		if err := follow(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *commandLine) readVariable(name string, required bool) error {
+	setting, variable := c.table.flag(name), "FLAGS_"+name
+	value, isSet := c.env[variable]
+	switch {
+	case setting == nil:
+		c.unknown = append(c.unknown, name)
+	case isSet:
+		return c.take(assignment{setting, "--" + name, value, variable + ": "})
+	case required:
+		return object.Errorf(object.Invalid, "--fromenv names %s, but %s is not set", name, variable)
+	}
+	return nil
+}
+
+var (
+	lineEnding   = regexp.MustCompile(`(^|\s)#.*|\\\s*$`) // a comment, or a shell's continuation
+	nextFlag     = regexp.MustCompile(`\s+--`)
+	nameAndValue = regexp.MustCompile(`^(-[^\s=]+)(?:\s*=\s*|\s+)(?:"(.*)"|'(.*)'|(.*))$`)
+)
+
+// readFile reads a flag file. Values may have blanks in them, with or without quotes.
+func (c *commandLine) readFile(path string) error {
+	text, err := readText(path)
+	if err != nil {
+		return err
+	}
+	if c.included += len(text); c.included > maxFileBytes {
+		return object.OverLimit("the size of the flag files", uint64(c.included), "maxFileBytes", maxFileBytes)
+	}
+	for i, line := range strings.Split(text, "\n") {
+		place := fmt.Sprintf("%s:%d: ", path, i+1)
+		if line = lineEnding.ReplaceAllString(line, ""); isGarbled(line) {
+			return object.Errorf(object.Invalid, "%sthe line is not UTF-8", place)
+		}
+		words := strings.Split(nextFlag.ReplaceAllString(line, "\n--"), "\n")
+		for j, word := range words {
+			words[j] = nameAndValue.ReplaceAllString(strings.TrimSpace(word), "$1=$2$3$4")
+		}
+		if err := c.readWords(words, place); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,5 +1,5 @@
 // Package settings reads what people write: flags, environment variables,
-// sizes and durations.
+// config files, sizes and durations.
 package settings
 
 import (
@@ -34,6 +34,15 @@ func ParseSize(text string) (uint64, error) {
 	return uint64(number), nil
 }
 
+// formatSize writes a size exactly, in the largest unit that divides it.
+func formatSize(size uint64) string {
+	units := []string{"B", "KB", "MB", "GB", "TB"}
+	for size > 0 && size%1024 == 0 && len(units) > 1 {
+		size, units = size/1024, units[1:]
+	}
+	return strconv.FormatUint(size, 10) + units[0]
+}
+
 // maxDuration keeps sums of times far from overflow.
 const maxDuration = 10 * 365 * 24 * time.Hour
 
@@ -66,6 +75,9 @@ func ParseBool(text string) (bool, error) {
 // ParseText reads any text.
 func ParseText(text string) (string, error) { return text, nil }
 
+// ParseWord reads a word in any case.
+func ParseWord(text string) (string, error) { return strings.ToLower(strings.TrimSpace(text)), nil }
+
 // ParseRatio reads a number from 0 to 1.
 func ParseRatio(text string) (float64, error) {
 	if ratio, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil && ratio >= 0 && ratio <= 1 {
@@ -76,7 +88,7 @@ func ParseRatio(text string) (float64, error) {
 
 // ParseWhole reads a whole number that fits T.
 func ParseWhole[T ~uint8 | ~uint16 | ~uint32 | ~uint64](text string) (T, error) {
-	number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
+	number, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimSpace(text), ".0"), 10, 64)
 	if most := uint64(^T(0)); err != nil || number > most {
 		return 0, errors.New("it is not a whole number from 0 to " + strconv.FormatUint(most, 10))
 	}

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 
+from .. import __version__
 from .._engine import Daemon, open_handle, usage
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -18,8 +19,16 @@ def run_node(args: list[str]) -> None:
 
 
 def _serve(daemon: Daemon, args: list[str]) -> None:
-    if {"-h", "-help", "--help"} & set(args):
-        print(usage(daemon).rstrip())
+    flags = {word.lstrip("-").partition("=")[0] for word in args if word.startswith("-")}
+    if flags & {"h", "help", "helpshort"}:
+        common = usage(daemon).partition("\n\n")[0]
+        print(f"usage: mooncake-go {daemon} [FLAG...]\n\n{common}\n\n--helpfull lists the rest.")
+        return
+    if flags & {"helpfull", "helpmatch", "helpon", "helppackage"}:
+        print(f"usage: mooncake-go {daemon} [FLAG...]\n\n{usage(daemon).rstrip()}")
+        return
+    if "version" in flags:
+        print(f"mooncake-go {daemon} version {__version__}")
         return
 
     # A signal may land on one of the engine's threads, which would not wake signal.pause().
