@@ -4,6 +4,9 @@ Importing this package starts nothing. The engine loads when the first Store or 
 so a process may fork freely until then.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._config import ObjectDataType, ReplicateConfig, SoftPinAction, WorkloadHints
 from ._errors import (
     AccessDeniedError,
@@ -23,7 +26,9 @@ from ._errors import (
 from ._master import Master
 from ._stats import CacheStats, ObjectStat, Replica, SessionStats
 from ._store import Store
-from .compat import MooncakeDistributedStore
+
+if TYPE_CHECKING:
+    from .compat import MooncakeDistributedStore
 
 __version__ = "0.1.0"
 
@@ -53,3 +58,11 @@ __all__ = [
     "UnsupportedError",
     "WorkloadHints",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports Mooncake's API on first use, since the daemons and most programs never need it."""
+    if name not in ("compat", "MooncakeDistributedStore"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    compat = importlib.import_module(".compat", __name__)
+    return compat if name == "compat" else compat.MooncakeDistributedStore

@@ -87,6 +87,15 @@ class ReplicateConfig:
     workload_hints: WorkloadHints = field(default_factory=WorkloadHints)
     token_counts: Sequence[int] | None = None
 
+    @property
+    def with_soft_pin(self) -> bool:
+        """The spelling of `soft_pin_action` in Mooncake's older releases."""
+        return self.soft_pin_action == SoftPinAction.ENABLE
+
+    @with_soft_pin.setter
+    def with_soft_pin(self, pinned: bool) -> None:
+        self.soft_pin_action = SoftPinAction.ENABLE if pinned else SoftPinAction.PRESERVE
+
 
 # The fields of mooncake_go_put_options, in the order that the binding reads them.
 PutOptions: TypeAlias = tuple[

@@ -58,7 +58,7 @@ class DeadlineError(StoreError):
 
 
 class AccessDeniedError(StoreError):
-    """The token is wrong or missing."""
+    """The token is wrong or missing, or the quota policy does not list the tenant."""
 
 
 class TransferError(StoreError):
@@ -86,6 +86,7 @@ _CLASSES: dict[int, type[StoreError]] = {
     _abi.UNREACHABLE: UnreachableError,
     _abi.TIMEOUT: DeadlineError,
     _abi.DENIED: AccessDeniedError,
+    _abi.NO_TENANT: AccessDeniedError,
     _abi.STALE: TransferError,
     _abi.TRANSFER: TransferError,
     _abi.CORRUPT: TransferError,

@@ -4,13 +4,15 @@ Every call releases the GIL. In a forked child, every call but `close` raises Fo
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, final
+from typing import TypeAlias, TypeVar, final
 
 from ._config import PutOptions
 from ._types import Buffers, Key, Ranges
 
 # For each key, one number or a list of them.
 _Numbers: TypeAlias = Sequence[int] | Sequence[Sequence[int]]
+
+_Array = TypeVar("_Array", bound=bytearray)
 
 # The code of the call as a whole, each key's code, and the first failure's message.
 Outcome: TypeAlias = tuple[int, list[int], str]
@@ -47,10 +49,11 @@ class Handle:
     ) -> list[int | None]: ...
     def exists(self, keys: Sequence[Key], /) -> list[bool]: ...
 
-    # These give b"" or 0 for any failure.
+    # These give b"", None or 0 for any failure.
     def get_or_empty(
         self, keys: Sequence[Key], ranges_per_key: Sequence[Ranges] | None, /
     ) -> list[bytes]: ...
+    def get_arrays(self, keys: Sequence[Key], kind: type[_Array], /) -> list[_Array | None]: ...
     def presence(self, keys: Sequence[Key], /) -> list[int]: ...
 
     # These give a size or a code.

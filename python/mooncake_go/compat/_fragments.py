@@ -6,7 +6,7 @@ from typing import Any
 
 from .._abi import INVALID
 from .._types import Key
-from ._buffers import Regions
+from ._memory import Regions
 
 
 @dataclass(slots=True)

@@ -2,37 +2,50 @@
 
 from collections.abc import Mapping
 
+from ._spelling import SWITCHES, parse_size
+
 _DEFAULTS = {
     "local_hostname": "",
     "metadata_server": "",
     "global_segment_size": "16MB",
+    "local_buffer_size": "16MB",
     "protocol": "tcp",
     "rdma_devices": "",
     "master_server_addr": "127.0.0.1:50051",
     "enable_ssd_offload": "false",
     "ssd_offload_path": "",
     "tenant_id": "default",
+    "enable_client_http_server": "false",
+    "client_http_port": "9300",
 }
 
+# LMCache passes on the names of MooncakeConfig's fields.
+_OTHER_SPELLINGS = {"master_server_addr": "master_server_address", "rdma_devices": "device_name"}
 
-def is_true(value: object) -> bool:
-    return str(value).lower() in ("1", "true", "yes", "on", "enable")
+_MIN_BYTES = 1 << 10
+_MAX_LOCAL_BUFFER_BYTES = 1 << 40
 
 
-def engine_settings(config: Mapping[str, object]) -> dict[str, object]:
-    """Reads the dict form of `setup`, in which values count as text and unknown keys are ignored.
+def read_setup(config: Mapping[str, object]) -> tuple[dict[str, object], int]:
+    """Returns the engine's settings, and the local buffer's size, which only BufferPool uses.
 
-    The engine needs no metadata server and no local buffer.
+    Values count as text, and unknown keys are ignored. The engine needs no metadata server.
     """
-    given = {name: str(config.get(name, default)) for name, default in _DEFAULTS.items()}
+    given = {
+        name: str(config.get(name, config.get(_OTHER_SPELLINGS.get(name, name), default)))
+        for name, default in _DEFAULTS.items()
+    }
     for name in ("local_hostname", "metadata_server", "master_server_addr"):
         if not given[name]:
             raise ValueError(f"{name} is missing or empty")
+    local_buffer_size = _size(given, "local_buffer_size")
+    if local_buffer_size > _MAX_LOCAL_BUFFER_BYTES:
+        raise ValueError(f"local_buffer_size is {given['local_buffer_size']}, which is above 1 TB")
 
-    offload = is_true(given["enable_ssd_offload"])
-    return {
+    offload = _is_on(given["enable_ssd_offload"])
+    settings: dict[str, object] = {
         "master": given["master_server_addr"],
-        "segment_size": given["global_segment_size"],
+        "segment_size": _size(given, "global_segment_size"),
         "host": given["local_hostname"],
         "protocol": given["protocol"] or None,
         "devices": None if given["rdma_devices"] == "auto-discovery" else given["rdma_devices"],
@@ -40,6 +53,18 @@ def engine_settings(config: Mapping[str, object]) -> dict[str, object]:
         "ssd_path": given["ssd_offload_path"] if offload else None,
         "tenant": given["tenant_id"] or None,
     }
+    return settings, local_buffer_size
+
+
+def _is_on(text: str) -> bool:
+    return SWITCHES.get(text.strip().lower(), False)
+
+
+def _size(given: Mapping[str, str], name: str) -> int:
+    size = parse_size(name, given[name])
+    if 0 < size < _MIN_BYTES:
+        raise ValueError(f"{name} is {size} bytes, and must be 0 or at least {_MIN_BYTES}")
+    return size
 
 
 def without_port(address: str) -> str:

@@ -1,57 +1,23 @@
-"""Mooncake's store class, in which failures are return codes."""
-
-from __future__ import annotations
+"""Mooncake's store class: its lifecycle here, and each family of calls in a module of its own."""
 
 import json
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+import operator
+from collections.abc import Mapping
 
-from .. import _abi
-from .._abi import CHECK_FIRST, INVALID, OK, UPSERT
-from .._config import ReplicateConfig, put_options
+from .._abi import INTERNAL, INVALID, OK, TIMEOUT, UNREACHABLE
 from .._engine import open_handle
-from .._errors import ForkedError, StoreError
-from .._types import Buffers, Key, Ranges
-from ._buffers import BufferHandle, Regions
-from ._fragments import Read, plan, refusals
-from ._setup import engine_settings, is_true, without_port
-
-if TYPE_CHECKING:
-    from .._native import Handle
-
-_log = logging.getLogger("mooncake_go")
-
-# Where Mooncake answers with another number than the library does.
-_MOONCAKE_CODES = {
-    _abi.EXISTS: OK,
-    _abi.CLOSED: INVALID,
-    _abi.SHORT_BUFFER: INVALID,
-    _abi.BUSY: _abi.NO_SPACE,
-}
-
-_Numbers = Sequence[int]
-_Rows = Sequence[Sequence[int]]
+from .._errors import StoreError
+from ._client import failure
+from ._memory import MooncakeHostMemAllocator, Regions
+from ._removal import Removal
+from ._replicas import Replicas
+from ._setup import read_setup, without_port
+from ._writes import Writes
 
 
-def _failure(call: str, error: StoreError | ValueError) -> int:
-    """Logs the cause of a failure, which its code alone would lose, and returns the code."""
-    if isinstance(error, ForkedError):
-        raise error
-    _log.error("%s failed: %s", call, error)
-    return _MOONCAKE_CODES.get(error.code, error.code) if isinstance(error, StoreError) else INVALID
-
-
-def _first_failure(codes: list[int]) -> int:
-    return next(filter(None, codes), OK)
-
-
-class MooncakeDistributedStore:
+class MooncakeDistributedStore(Writes, Removal, Replicas):
     """Mooncake's client. Calls give 0, a size or a negative code; wrong types raise TypeError."""
 
-    # Defaults on the class, for subclasses that don't call __init__.
-    _handle: Handle | None = None
-    _regions: Regions
     _name = ""
 
     def setup(
@@ -89,26 +55,49 @@ class MooncakeDistributedStore:
             }
             if missing := [name for name, value in required.items() if value is None]:
                 raise TypeError(f"setup() is missing {', '.join(missing)}")
+            for size in (global_segment_size, local_buffer_size):
+                operator.index(size)  # type: ignore[arg-type]
             config = {
                 **required,
                 "enable_ssd_offload": enable_ssd_offload,
                 "ssd_offload_path": ssd_offload_path,
                 "tenant_id": tenant_id,
                 "enable_client_http_server": enable_client_http_server,
+                "client_http_port": client_http_port,
             }
 
-        if self._handle is not None:
-            return _failure("setup", ValueError("the store is already set up"))
-        if is_true(config.get("enable_client_http_server")):
-            _log.warning("enable_client_http_server is ignored: the master serves the metrics")
         try:
-            handle = open_handle(self, "store", **engine_settings(config))
+            self._open(*read_setup(config))
         except (StoreError, ValueError) as error:
-            return _failure("setup", error)
+            if (code := failure("setup", error)) not in (UNREACHABLE, TIMEOUT):
+                return code
+            # Mooncake's code for an absent master depends on who chose the port.
+            host = str(config["local_hostname"])
+            return INTERNAL if host == without_port(host) else INVALID
+        return OK
+
+    def setup_dummy(self, mem_pool_size: int, local_buffer_size: int, server_address: str) -> int:
+        """Joins the cluster of the node at `server_address`, and lends no memory. Gives 0 or -1."""
+        try:
+            self._open({"via_node": server_address}, operator.index(local_buffer_size))
+        except (StoreError, ValueError) as error:
+            failure("setup_dummy", error)
+            return INTERNAL
+        self._is_dummy, self._name = True, ""
+        return OK
+
+    def init_all(self, protocol: str, device_name: str, mount_segment_size: int, /) -> int:
+        """Always fails, as Mooncake's does."""
+        return failure("init_all", ValueError("it is obsolete: use setup"))
+
+    def _open(self, settings: Mapping[str, object], local_buffer_size: int) -> None:
+        if self._handle is not None:
+            raise ValueError("the store is already set up")
+        handle = open_handle(self, "store", **settings)
         self._name = json.loads(handle.describe())["name"]
         self._regions = Regions()
+        self._is_dummy, self._local_buffer_size = False, local_buffer_size
         self._handle = handle
-        return OK
 
     def close(self) -> int:
         """Leaves the cluster. The store can be set up again."""
@@ -127,269 +116,27 @@ class MooncakeDistributedStore:
         """Returns this client's segment name."""
         return self._name
 
-    def _results(self, keys: Sequence[Key], call: Callable[[Handle], list[int]]) -> list[int]:
-        """Makes a call that gives a size or a code for each key."""
-        if (handle := self._handle) is None:
-            return [INVALID] * len(keys)
+    def alloc_from_mem_pool(self, size: int, /) -> int:
+        """Returns the address of new memory after `setup_dummy`, and otherwise 0."""
+        if self._handle is None or not self._is_dummy:
+            return 0
         try:
-            results = call(handle)
-        except ValueError as error:
-            return [_failure("a store call", error)] * len(keys)
-        if results and min(results) < 0:
-            return list(map(_MOONCAKE_CODES.get, results, results))
-        return results
-
-    # Writes. A key that is already there gives 0 and keeps its value, except in an upsert.
-
-    def _write(
-        self,
-        keys: Sequence[Key],
-        values: Sequence[Buffers],
-        config: ReplicateConfig | None,
-        flags: int,
-    ) -> int:
-        flags |= CHECK_FIRST
-        return _first_failure(
-            self._results(keys, lambda h: h.put(keys, values, put_options(config, flags))[1])
-        )
-
-    def _write_parts(
-        self, key: Key, parts: Sequence[Buffers], config: ReplicateConfig | None, flags: int
-    ) -> int:
-        if self._handle is not None and not any(memoryview(part).nbytes for part in parts):
-            return OK
-        return self._write((key,), (parts,), config, flags)
-
-    def _write_from(
-        self,
-        keys: Sequence[Key],
-        pointers: _Numbers | _Rows,
-        sizes: _Numbers | _Rows,
-        config: ReplicateConfig | None,
-        flags: int,
-    ) -> list[int]:
-        return self._results(
-            keys, lambda h: h.put_from(keys, pointers, sizes, put_options(config, flags))[1]
-        )
-
-    def _write_one_from(
-        self,
-        key: Key,
-        pointers: _Numbers,
-        sizes: _Numbers,
-        config: ReplicateConfig | None,
-        flags: int,
-    ) -> int:
-        if self._handle is not None and sizes[-1] == 0:
-            return OK  # Mooncake skips an empty value here, though not in a batch.
-        return self._write_from((key,), (pointers,), (sizes,), config, flags)[0]
-
-    def put(self, key: Key, value: Buffers, config: ReplicateConfig | None = None) -> int:
-        return self._write((key,), (value,), config, 0)
-
-    def put_parts(self, key: Key, *parts: Buffers, config: ReplicateConfig | None = None) -> int:
-        return self._write_parts(key, parts, config, 0)
-
-    def put_batch(
-        self, keys: Sequence[Key], values: Sequence[Buffers], config: ReplicateConfig | None = None
-    ) -> int:
-        """Returns 0, or the code of the first key that failed."""
-        return self._write(keys, values, config, 0)
-
-    def put_from(
-        self, key: Key, buffer_ptr: int, size: int, config: ReplicateConfig | None = None
-    ) -> int:
-        return self._write_one_from(key, (buffer_ptr,), (size,), config, 0)
-
-    def put_from_with_metadata(
-        self,
-        key: Key,
-        buffer_ptr: int,
-        metadata_buffer_ptr: int,
-        size: int,
-        metadata_size: int,
-        config: ReplicateConfig | None = None,
-    ) -> int:
-        """Stores the metadata, then the data, as one value."""
-        pointers, sizes = (metadata_buffer_ptr, buffer_ptr), (metadata_size, size)
-        return self._write_one_from(key, pointers, sizes, config, 0)
-
-    def batch_put_from(
-        self,
-        keys: Sequence[Key],
-        buffer_ptrs: _Numbers,
-        sizes: _Numbers,
-        config: ReplicateConfig | None = None,
-    ) -> list[int]:
-        return self._write_from(keys, buffer_ptrs, sizes, config, 0)
-
-    def batch_put_from_multi_buffers(
-        self,
-        keys: Sequence[Key],
-        all_buffer_ptrs: _Rows,
-        all_sizes: _Rows,
-        config: ReplicateConfig | None = None,
-    ) -> list[int]:
-        return self._write_from(keys, all_buffer_ptrs, all_sizes, config, 0)
-
-    def upsert(self, key: Key, value: Buffers, config: ReplicateConfig | None = None) -> int:
-        return self._write((key,), (value,), config, UPSERT)
-
-    def upsert_parts(self, key: Key, *parts: Buffers, config: ReplicateConfig | None = None) -> int:
-        return self._write_parts(key, parts, config, UPSERT)
-
-    def upsert_batch(
-        self, keys: Sequence[Key], values: Sequence[Buffers], config: ReplicateConfig | None = None
-    ) -> int:
-        """Returns 0, or the code of the first key that failed."""
-        return self._write(keys, values, config, UPSERT)
-
-    def upsert_from(
-        self, key: Key, buffer_ptr: int, size: int, config: ReplicateConfig | None = None
-    ) -> int:
-        return self._write_one_from(key, (buffer_ptr,), (size,), config, UPSERT)
-
-    def batch_upsert_from(
-        self,
-        keys: Sequence[Key],
-        buffer_ptrs: _Numbers,
-        sizes: _Numbers,
-        config: ReplicateConfig | None = None,
-    ) -> list[int]:
-        return self._write_from(keys, buffer_ptrs, sizes, config, UPSERT)
-
-    # Reads that return the bytes.
-
-    def get(self, key: Key, /, ranges: Ranges = None) -> bytes:
-        """Returns the value, or its `ranges` joined. Any failure gives b""."""
-        if (handle := self._handle) is None:
-            return b""
-        return handle.get_or_empty((key,), None if ranges is None else (ranges,))[0]
-
-    def get_batch(
-        self, keys: Sequence[Key], /, ranges_per_key: Sequence[Ranges] | None = None
-    ) -> list[bytes]:
-        if (handle := self._handle) is None:
-            return [b""] * len(keys)
-        return handle.get_or_empty(keys, ranges_per_key)
-
-    def get_buffer(self, key: Key, /) -> BufferHandle | None:
-        return self.batch_get_buffer((key,))[0]
-
-    def batch_get_buffer(self, keys: Sequence[Key], /) -> list[BufferHandle | None]:
-        return [BufferHandle(value) if value else None for value in self.get_batch(keys)]
-
-    # Reads into the caller's memory. Each gives the bytes written, or a code.
+            return MooncakeHostMemAllocator().alloc(size)
+        except RuntimeError as error:
+            failure("alloc_from_mem_pool", error)
+            return 0
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
         """Declares memory for `get_into_ranges`. Other calls take any host memory."""
-        return OK if self._handle is not None and self._regions.add(buffer_ptr, size) else INVALID
+        if self._handle is None:
+            return INVALID
+        if self._regions.add(buffer_ptr, size):
+            return OK
+        if self._is_dummy:  # It may register a region twice.
+            return OK if 0 < size == self._regions.room_at(buffer_ptr) else INTERNAL
+        return INVALID
 
     def unregister_buffer(self, buffer_ptr: int) -> int:
-        return OK if self._handle is not None and self._regions.remove(buffer_ptr) else INVALID
-
-    def _read_to(
-        self,
-        keys: Sequence[Key],
-        pointers: _Numbers | _Rows,
-        sizes: _Numbers | _Rows,
-        offsets: _Rows | None = None,
-        flags: int = 0,
-    ) -> list[int]:
-        return self._results(keys, lambda h: h.get_to(keys, pointers, sizes, offsets, flags))
-
-    def get_into(self, key: Key, buffer_ptr: int, size: int) -> int:
-        return self._read_to((key,), (buffer_ptr,), (size,))[0]
-
-    def batch_get_into(
-        self, keys: Sequence[Key], buffer_ptrs: _Numbers, sizes: _Numbers
-    ) -> list[int]:
-        return self._read_to(keys, buffer_ptrs, sizes)
-
-    def batch_get_into_multi_buffers(
-        self,
-        keys: Sequence[Key],
-        all_buffer_ptrs: _Rows,
-        all_sizes: _Rows,
-        prefer_alloc_in_same_node: bool = False,
-    ) -> list[int]:
-        """Scatters each object over its buffers. The nearest replica is always preferred."""
-        return self._read_to(keys, all_buffer_ptrs, all_sizes)
-
-    def get_into_ranges(
-        self,
-        buffer_ptrs: _Numbers,
-        all_keys: Sequence[Sequence[Key]],
-        all_dst_offsets: Sequence[_Rows],
-        all_src_offsets: Sequence[_Rows],
-        all_sizes: Sequence[_Rows],
-    ) -> list[list[list[int]]]:
-        """Reads fragments into registered buffers, and gives each one's size or code.
-
-        Lists are [buffer][key][fragment].
-        """
-        results = refusals(all_sizes)
-        if self._handle is None:
-            return results
-        arguments = buffer_ptrs, all_keys, all_dst_offsets, all_src_offsets, all_sizes
-        if overruns := self._read_fragments(list(plan(self._regions, *arguments, results))):
-            for read in overruns:
-                read.keep_within(self.get_size(read.key))
-            self._read_fragments(overruns)
-        return results
-
-    def _read_fragments(self, reads: list[Read]) -> list[Read]:
-        """Returns the reads that were refused, as one is if any fragment overruns its object."""
-        codes = self._read_to(
-            [read.key for read in reads],
-            [read.pick(read.pointers) for read in reads],
-            [read.pick(read.sizes) for read in reads],
-            [read.pick(read.offsets) for read in reads],
-            _abi.EXACT_RANGES,
-        )
-        for read, code in zip(reads, codes, strict=True):
-            read.finish(code)
-        return [read for read, code in zip(reads, codes, strict=True) if code == INVALID]
-
-    def batch_get_session_start(self, keys: Sequence[Key]) -> list[int]:
-        """Fixes each key's version for `batch_get_into_multi_buffer_ranges`."""
-        return [min(size, OK) for size in self._results(keys, lambda h: h.get_session_start(keys))]
-
-    def batch_get_into_multi_buffer_ranges(
-        self, keys: Sequence[Key], all_buffer_ptrs: _Rows, all_sizes: _Rows, all_src_offsets: _Rows
-    ) -> list[int]:
-        flags = _abi.EXACT_RANGES | _abi.IN_SESSION
-        return self._read_to(keys, all_buffer_ptrs, all_sizes, all_src_offsets, flags)
-
-    def batch_get_session_end(self, keys: Sequence[Key]) -> int:
-        handle = self._handle
-        return OK if handle is not None and handle.get_session_end(keys) == OK else _abi.INTERNAL
-
-    # Lookups and removal.
-
-    def is_exist(self, key: Key, /) -> int:
-        return self.batch_is_exist((key,))[0]
-
-    def batch_is_exist(self, keys: Sequence[Key]) -> list[int]:
-        """Returns 1 or 0 for each key. A failure is 0, since some callers read a code as a hit."""
-        if (handle := self._handle) is None:
-            return [0] * len(keys)
-        return handle.presence(keys)
-
-    def get_size(self, key: Key, /) -> int:
-        return self._results((key,), lambda h: h.lookup((key,)))[0]
-
-    def remove(self, key: Key, force: bool = False) -> int:
-        return self.batch_remove((key,), force)[0]
-
-    def batch_remove(self, keys: Sequence[Key], force: bool = False) -> list[int]:
-        return self._results(keys, lambda h: h.remove(keys, force)[1])
-
-    def remove_all(self, force: bool = False) -> int:
-        """Returns the number removed. Leased objects go too: stale KV is worse than a miss."""
-        if (handle := self._handle) is None:
-            return INVALID
-        try:
-            return handle.remove_all()
-        except StoreError as error:
-            return _failure("remove_all", error)
+        if self._handle is not None and self._regions.remove(buffer_ptr):
+            return OK
+        return INTERNAL if self._is_dummy else INVALID

@@ -124,9 +124,9 @@ int parse_put_options(Scratch *scratch, PyObject *fields, const mooncake_go_batc
 typedef PyObject *Method(Call *call, PyObject *const *args);
 
 /* objects.c */
-Method store_put, store_put_from, store_get, store_get_or_empty, store_get_into, store_get_to,
-    store_exists, store_presence, store_lookup, store_get_session_start, store_get_session_end,
-    store_remove;
+Method store_put, store_put_from, store_get, store_get_or_empty, store_get_arrays, store_get_into,
+    store_get_to, store_exists, store_presence, store_lookup, store_get_session_start,
+    store_get_session_end, store_remove;
 
 /* control.c */
 Method open_store, open_master, open_node, usage, describe, store_remove_all, store_stat,

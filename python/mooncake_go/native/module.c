@@ -36,6 +36,7 @@ static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObje
   X(remove_all, store_remove_all, 0)               \
   X(get, store_get, 2)                             \
   X(get_or_empty, store_get_or_empty, 2)           \
+  X(get_arrays, store_get_arrays, 2)               \
   X(get_into, store_get_into, 3)                   \
   X(get_to, store_get_to, 5)                       \
   X(exists, store_exists, 1)                       \

@@ -120,10 +120,23 @@ static int get(Call *call, Request *request, mooncake_go_get_options *options) {
 
 typedef struct {
   Call *call;
-  PyObject **values; /* by key; NULL until allocated */
+  PyObject *array_type; /* a subclass of bytearray, or NULL to make bytes */
+  PyObject **values;    /* by key; NULL until allocated */
 } Allocator;
 
-/* Makes the bytes objects that the library then fills in place. */
+static PyObject *new_value(PyObject *array_type, mooncake_go_span *buffer) {
+  if (!array_type) {
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, buffer->size);
+    if (bytes) buffer->data = PyBytes_AsString(bytes);
+    return bytes;
+  }
+  PyObject *array = PyObject_CallNoArgs(array_type);
+  if (array && PyByteArray_Resize(array, buffer->size) < 0) Py_CLEAR(array);
+  if (array) buffer->data = PyByteArray_AsString(array);
+  return array;
+}
+
+/* Makes the objects that the library then fills in place. */
 static int allocate(void *user, uint64_t count, uint32_t *indexes, mooncake_go_span *buffers) {
   Allocator *allocator = user;
   Call *call = allocator->call;
@@ -131,24 +144,20 @@ static int allocate(void *user, uint64_t count, uint32_t *indexes, mooncake_go_s
   for (uint64_t j = 0; j < count && !call->stopped; j++) {
     PyObject **value = &allocator->values[indexes[j]];
     Py_XDECREF(*value);
-    *value = PyBytes_FromStringAndSize(NULL, buffers[j].size);
-    if (*value) {
-      buffers[j].data = PyBytes_AsString(*value);
-    } else {
-      call->stopped = 1;
-    }
+    if (!(*value = new_value(allocator->array_type, &buffers[j]))) call->stopped = 1;
   }
   PyEval_SaveThread();
   return call->stopped;
 }
 
-/* With `lenient`, a miss is b"" and so is a key that the library refuses. */
-static PyObject *get_bytes(Call *call, PyObject *const *args, bool lenient) {
+/* With `lenient`, a key that the library refuses is a miss, and a miss of bytes is b"". */
+static PyObject *get_values(Call *call, PyObject *keys, PyObject *ranges_per_key,
+                            PyObject *array_type, bool lenient) {
   Request request;
-  Allocator allocator = {.call = call};
+  Allocator allocator = {.call = call, .array_type = array_type};
   mooncake_go_get_options options = {.allocate = allocate, .user = &allocator};
-  if (request_init(call, args[0], &request) < 0 ||
-      parse_ranges(&call->scratch, args[1], &request.batch, &options) < 0 ||
+  if (request_init(call, keys, &request) < 0 ||
+      parse_ranges(&call->scratch, ranges_per_key, &request.batch, &options) < 0 ||
       !(allocator.values = scratch_array(&call->scratch, request.batch.count, sizeof(PyObject *)))) {
     return NULL;
   }
@@ -162,7 +171,7 @@ static PyObject *get_bytes(Call *call, PyObject *const *args, bool lenient) {
     if (!list || request.results[i] < 0) Py_CLEAR(value);
     if (!list) continue;
     if (!value) {
-      bool none = request.results[i] < 0 && !lenient;
+      bool none = array_type || (request.results[i] < 0 && !lenient);
       value = none ? Py_NewRef(Py_None) : PyBytes_FromStringAndSize(NULL, 0);
     }
     PyList_SetItem(list, i, value);
@@ -170,10 +179,16 @@ static PyObject *get_bytes(Call *call, PyObject *const *args, bool lenient) {
   return list;
 }
 
-PyObject *store_get(Call *call, PyObject *const *args) { return get_bytes(call, args, false); }
+PyObject *store_get(Call *call, PyObject *const *args) {
+  return get_values(call, args[0], args[1], NULL, false);
+}
 
 PyObject *store_get_or_empty(Call *call, PyObject *const *args) {
-  return get_bytes(call, args, true);
+  return get_values(call, args[0], args[1], NULL, true);
+}
+
+PyObject *store_get_arrays(Call *call, PyObject *const *args) {
+  return get_values(call, args[0], Py_None, args[1], true);
 }
 
 PyObject *store_get_into(Call *call, PyObject *const *args) {

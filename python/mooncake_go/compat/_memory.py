@@ -1,19 +1,59 @@
 """Memory that callers know by its address."""
 
 import bisect
+import ctypes
+import mmap
 import threading
+
+from .._abi import INTERNAL, OK
+
+
+def address_of(buffer: bytearray | mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+
+def view_at(address: int, size: int) -> memoryview:
+    """Returns the caller's memory as writable bytes."""
+    if address <= 0:
+        raise ValueError("the pointer is null")
+    return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
+
+
+def map_memory(size: int) -> mmap.mmap:
+    """Returns zeroed pages, which cost nothing until they are touched."""
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise RuntimeError(f"can't allocate {size} bytes: {error}") from None
 
 
 class BufferHandle(bytearray):
     """A private, writable copy of an object."""
 
     def ptr(self) -> int:
-        import ctypes  # Too heavy for every import of the package.
-
-        return ctypes.addressof(ctypes.c_char.from_buffer(self))
+        return address_of(self)
 
     def size(self) -> int:
         return len(self)
+
+
+# By address. Engines drop the allocator and keep using its memory.
+_allocations: dict[int, mmap.mmap] = {}
+
+
+class MooncakeHostMemAllocator:
+    """Allocates host memory. It need not be shareable: the caller's own process does the copies."""
+
+    def alloc(self, size: int, /) -> int:
+        """Returns the address of `size` page-aligned bytes, or raises RuntimeError."""
+        memory = map_memory(size)
+        address = address_of(memory)
+        _allocations[address] = memory
+        return address
+
+    def free(self, ptr: int, /) -> int:
+        """Returns 0, or -1 if `alloc` did not give this address."""
+        return INTERNAL if _allocations.pop(ptr, None) is None else OK
 
 
 class Regions:

@@ -1,0 +1,71 @@
+"""What the parts of Mooncake's store class share: the handle, and failures as return codes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence, Sized
+from typing import TYPE_CHECKING, TypeAlias
+
+from .. import _abi
+from .._abi import INVALID, OK
+from .._errors import ForkedError, StoreError
+from ._memory import Regions
+
+if TYPE_CHECKING:
+    from .._native import Handle
+
+Numbers: TypeAlias = Sequence[int]
+Rows: TypeAlias = Sequence[Sequence[int]]
+
+log = logging.getLogger("mooncake_go")
+
+# Where Mooncake answers with another number than the library does.
+_MOONCAKE_CODES = {
+    _abi.EXISTS: OK,
+    _abi.CLOSED: INVALID,
+    _abi.SHORT_BUFFER: INVALID,
+    _abi.BUSY: _abi.NO_SPACE,
+}
+
+
+def failure(call: str, error: Exception) -> int:
+    """Logs the cause of a failure, which its code alone would lose, and returns the code."""
+    if isinstance(error, ForkedError):
+        raise error
+    log.error("%s failed: %s", call, error)
+    return error.code if isinstance(error, StoreError) and error.code != _abi.CLOSED else INVALID
+
+
+def first_failure(codes: Iterable[int]) -> int:
+    return next(filter(None, codes), OK)
+
+
+class Client:
+    """The state of a store. It has defaults on the class, for subclasses that skip __init__."""
+
+    _handle: Handle | None = None
+    _regions: Regions
+    _is_dummy = False
+    _local_buffer_size = 0
+
+    def _live(self) -> Handle:
+        if (handle := self._handle) is None:
+            raise ValueError("the store is not set up")
+        return handle
+
+    def _results(
+        self,
+        keys: Sized,
+        call: Callable[[Handle], list[int]],
+        codes: dict[int, int] = _MOONCAKE_CODES,
+    ) -> list[int]:
+        """Makes a call that gives a size or a code for each key."""
+        if (handle := self._handle) is None:
+            return [INVALID] * len(keys)
+        try:
+            results = call(handle)
+        except ValueError as error:
+            return [failure("a store call", error)] * len(keys)
+        if results and min(results) < 0:
+            return list(map(codes.get, results, results))
+        return results

@@ -1,0 +1,130 @@
+"""Lookups, and reads of whole objects and of ranges."""
+
+from collections.abc import Sequence
+
+from .. import _abi
+from .._abi import INVALID, OK
+from .._types import Key, Ranges
+from ._client import Client, Numbers, Rows
+from ._fragments import Read, plan, refusals
+from ._memory import BufferHandle
+
+
+class Reads(Client):
+    def is_exist(self, key: Key, /) -> int:
+        return self.batch_is_exist((key,))[0]
+
+    def batch_is_exist(self, keys: Sequence[Key]) -> list[int]:
+        """Returns 1 or 0 for each key. A failure is 0, since some callers read a code as a hit."""
+        if (handle := self._handle) is None:
+            return [0] * len(keys)
+        return handle.presence(keys)
+
+    def get_size(self, key: Key, /) -> int:
+        return self._sizes((key,))[0]
+
+    def _sizes(self, keys: Sequence[Key]) -> list[int]:
+        return self._results(keys, lambda h: h.lookup(keys))
+
+    # Reads that return the bytes.
+
+    def get(self, key: Key, /, ranges: Ranges = None) -> bytes:
+        """Returns the value, or its `ranges` joined. Any failure gives b""."""
+        if (handle := self._handle) is None:
+            return b""
+        return handle.get_or_empty((key,), None if ranges is None else (ranges,))[0]
+
+    def get_batch(
+        self, keys: Sequence[Key], /, ranges_per_key: Sequence[Ranges] | None = None
+    ) -> list[bytes]:
+        if (handle := self._handle) is None:
+            return [b""] * len(keys)
+        return handle.get_or_empty(keys, ranges_per_key)
+
+    def get_buffer(self, key: Key, /) -> BufferHandle | None:
+        return self.batch_get_buffer((key,))[0]
+
+    def batch_get_buffer(self, keys: Sequence[Key], /) -> list[BufferHandle | None]:
+        if (handle := self._handle) is None:
+            return [None] * len(keys)
+        return handle.get_arrays(keys, BufferHandle)
+
+    # Reads into the caller's memory. Each gives the bytes written, or a code.
+
+    def _read_to(
+        self,
+        keys: Sequence[Key],
+        pointers: Numbers | Rows,
+        sizes: Numbers | Rows,
+        offsets: Rows | None = None,
+        flags: int = 0,
+    ) -> list[int]:
+        return self._results(keys, lambda h: h.get_to(keys, pointers, sizes, offsets, flags))
+
+    def get_into(self, key: Key, buffer_ptr: int, size: int) -> int:
+        return self._read_to((key,), (buffer_ptr,), (size,))[0]
+
+    def batch_get_into(
+        self, keys: Sequence[Key], buffer_ptrs: Numbers, sizes: Numbers
+    ) -> list[int]:
+        return self._read_to(keys, buffer_ptrs, sizes)
+
+    def batch_get_into_multi_buffers(
+        self,
+        keys: Sequence[Key],
+        all_buffer_ptrs: Rows,
+        all_sizes: Rows,
+        prefer_alloc_in_same_node: bool = False,
+    ) -> list[int]:
+        """Scatters each object over its buffers. The nearest replica is always preferred."""
+        return self._read_to(keys, all_buffer_ptrs, all_sizes)
+
+    def get_into_ranges(
+        self,
+        buffer_ptrs: Numbers,
+        all_keys: Sequence[Sequence[Key]],
+        all_dst_offsets: Sequence[Rows],
+        all_src_offsets: Sequence[Rows],
+        all_sizes: Sequence[Rows],
+    ) -> list[list[list[int]]]:
+        """Reads fragments into registered buffers, and gives each one's size or code.
+
+        Lists are [buffer][key][fragment].
+        """
+        results = refusals(all_sizes)
+        if self._handle is None:
+            return results
+        arguments = buffer_ptrs, all_keys, all_dst_offsets, all_src_offsets, all_sizes
+        if overruns := self._read_fragments(list(plan(self._regions, *arguments, results))):
+            keys = [read.key for read in overruns]
+            for read, size in zip(overruns, self._sizes(keys), strict=True):
+                read.keep_within(size)
+            self._read_fragments(overruns)
+        return results
+
+    def _read_fragments(self, reads: list[Read]) -> list[Read]:
+        """Returns the reads that were refused, as one is if any fragment overruns its object."""
+        codes = self._read_to(
+            [read.key for read in reads],
+            [read.pick(read.pointers) for read in reads],
+            [read.pick(read.sizes) for read in reads],
+            [read.pick(read.offsets) for read in reads],
+            _abi.EXACT_RANGES,
+        )
+        for read, code in zip(reads, codes, strict=True):
+            read.finish(code)
+        return [read for read, code in zip(reads, codes, strict=True) if code == INVALID]
+
+    def batch_get_session_start(self, keys: Sequence[Key]) -> list[int]:
+        """Fixes each key's version for `batch_get_into_multi_buffer_ranges`."""
+        return [min(size, OK) for size in self._results(keys, lambda h: h.get_session_start(keys))]
+
+    def batch_get_into_multi_buffer_ranges(
+        self, keys: Sequence[Key], all_buffer_ptrs: Rows, all_sizes: Rows, all_src_offsets: Rows
+    ) -> list[int]:
+        flags = _abi.EXACT_RANGES | _abi.IN_SESSION
+        return self._read_to(keys, all_buffer_ptrs, all_sizes, all_src_offsets, flags)
+
+    def batch_get_session_end(self, keys: Sequence[Key]) -> int:
+        handle = self._handle
+        return OK if handle is not None and handle.get_session_end(keys) == OK else _abi.INTERNAL
