@@ -43,3 +43,4 @@ CHECK_FIRST = 32
 # Flags of a get.
 EXACT_RANGES = 1
 IN_SESSION = 2
+UNCOUNTED = 4
