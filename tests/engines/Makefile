@@ -15,6 +15,8 @@ RULES := $(wildcard tests/engines/*/rules.mk)
 
 # Trust the certificates that the rest of the host trusts.
 export UV_SYSTEM_CERTS ?= 1
+# Without cached bytecode, every process that imports an engine spends half a minute compiling it.
+unexport PYTHONDONTWRITEBYTECODE
 
 # $(call environment,ENGINE) is a directory whose name changes with whatever goes into it.
 environment = $(CACHE)/$(1)-$(shell { $(PYTHON) -V; cat tests/engines/$(1)/requirements*.txt; } \
