@@ -141,8 +141,11 @@ typedef struct {
 
 /* Opens a store. `settings` is a JSON object, every field optional:
  *   master        "host:port"; without it a master is embedded
+ *   via_node      "host:port" of a node, whose master is then used
  *   segment_size  bytes lent to the pool: a number, or text such as "4GB"
  *   host          "host" or "host:port" at which peers reach the segment
+ *   auto_port     true gives a host without a port one from 12300 to 14300
+ *   http_port     where this client's /health and /metrics are served, if at all
  *   protocol, devices, ssd_path, tenant, token   text
  *   offload       true adds an SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH, if no ssd_path
  *   timeout       seconds

@@ -71,8 +71,9 @@ func keysOf[T any](batch *C.mooncake_go_batch, results *T) ([]string, []T, error
 	return keys, out, err
 }
 
-// buffersOf passes each key's buffers to assign.
-func buffersOf(batch *C.mooncake_go_batch, assign func(key int, buffers object.Buffers)) error {
+// buffersOf passes each key's buffers to assign. A key with a bad buffer gets
+// none, which fails it; call is told why.
+func buffersOf(call *C.mooncake_go_call, batch *C.mooncake_go_batch, assign func(key int, buffers object.Buffers)) error {
 	total := uint64(batch.count)
 	var counts []C.uint32_t
 	if batch.buffer_counts != nil {
@@ -86,18 +87,27 @@ func buffersOf(batch *C.mooncake_go_batch, assign func(key int, buffers object.B
 	}
 	spans, err := array(batch.buffers, total)
 	buffers := make(object.Buffers, len(spans))
-	for i := 0; err == nil && i < len(spans); i++ {
-		buffers[i], err = bytesOf(spans[i])
-	}
 	for key := 0; err == nil && key < int(batch.count); key++ {
 		count := 1
 		if counts != nil {
 			count = int(counts[key])
 		}
-		assign(key, buffers[:count])
-		buffers = buffers[count:]
+		own := buffers[:count]
+		for i := 0; i < len(own); i++ {
+			var bad error
+			if own[i], bad = bytesOf(spans[i]); bad != nil {
+				own = nil
+				_ = outcome(call, bad)
+			}
+		}
+		assign(key, own)
+		buffers, spans = buffers[count:], spans[count:]
 	}
 	return err
+}
+
+func milliseconds(count C.uint64_t) time.Duration {
+	return time.Duration(min(uint64(count), math.MaxInt64/uint64(time.Millisecond))) * time.Millisecond
 }
 
 // checkStructSize refuses options from a header that is older than any release.
@@ -121,7 +131,7 @@ func putOptionsOf(given *C.mooncake_go_put_options, puts []client.Put) (options 
 		DFSReplicas: uint32(given.dfs_replica_num),
 		Priority:    int32(given.retention_priority),
 		HardPin:     given.flags&C.MOONCAKE_GO_HARD_PIN != 0,
-		SoftPinTTL:  time.Duration(min(uint64(given.soft_pin_ttl_ms), math.MaxInt64/uint64(time.Millisecond))) * time.Millisecond,
+		SoftPinTTL:  milliseconds(given.soft_pin_ttl_ms),
 		PreferLocal: given.flags&C.MOONCAKE_GO_PREFER_LOCAL != 0,
 	}
 	if given.flags&C.MOONCAKE_GO_SOFT_PIN != 0 {

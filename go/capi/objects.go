@@ -21,18 +21,30 @@ func result(call *C.mooncake_go_call, length uint64, err error) C.int64_t {
 func mooncake_go_put(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
 	given *C.mooncake_go_put_options, out *C.int32_t,
 ) C.int32_t {
+	return putWith(call, handle, batch, given, out, func(s *store.Store, puts []client.Put, options client.PutOptions) error {
+		if err := buffersOf(call, batch, func(i int, value object.Buffers) { puts[i].Value = value }); err != nil {
+			return err
+		}
+		return s.Put(interruptOf(call), puts, options)
+	})
+}
+
+// putWith is withStore for an export that starts writes.
+func putWith(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
+	given *C.mooncake_go_put_options, out *C.int32_t, body func(*store.Store, []client.Put, client.PutOptions) error,
+) C.int32_t {
 	return withStore(call, handle, func(s *store.Store) error {
 		keys, codes, err := keysOf(batch, out)
 		if err != nil {
 			return err
 		}
 		puts := make([]client.Put, len(keys))
-		if err := buffersOf(batch, func(i int, value object.Buffers) { puts[i].Key, puts[i].Value = keys[i], value }); err != nil {
-			return err
+		for i, key := range keys {
+			puts[i].Key = key
 		}
 		options, err := putOptionsOf(given, puts)
 		if err == nil {
-			err = s.Put(interruptOf(call), puts, options)
+			err = body(s, puts, options)
 		}
 		for i := 0; err == nil && i < len(puts); i++ {
 			codes[i] = C.int32_t(outcome(call, puts[i].Err))
@@ -56,7 +68,7 @@ func mooncake_go_get(call *C.mooncake_go_call, handle C.mooncake_go_handle, batc
 		}
 		options, err := getOptionsOf(given, gets)
 		if err == nil && options.Allocate == nil {
-			err = buffersOf(batch, func(i int, into object.Buffers) { gets[i].Into = into })
+			err = buffersOf(call, batch, func(i int, into object.Buffers) { gets[i].Into = into })
 		}
 		if err == nil {
 			err = s.Get(interruptOf(call), gets, options)
@@ -109,12 +121,44 @@ func mooncake_go_get_session_end(call *C.mooncake_go_call, handle C.mooncake_go_
 func mooncake_go_remove(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
 	force C.int32_t, out *C.int32_t,
 ) C.int32_t {
+	return withKeys(call, handle, batch, out, func(s *store.Store, keys []string) ([]error, error) {
+		return s.Remove(interruptOf(call), keys, force != 0)
+	})
+}
+
+//export mooncake_go_clear_replicas
+func mooncake_go_clear_replicas(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch,
+	name C.mooncake_go_span, out *C.int32_t,
+) C.int32_t {
+	return withKeys(call, handle, batch, out, func(s *store.Store, keys []string) ([]error, error) {
+		segment, err := textOf(name)
+		if err != nil {
+			return nil, err
+		}
+		return s.ClearReplicas(interruptOf(call), keys, segment)
+	})
+}
+
+//export mooncake_go_remove_matching
+func mooncake_go_remove_matching(call *C.mooncake_go_call, handle C.mooncake_go_handle, pattern C.mooncake_go_span,
+	force C.int32_t, out *C.uint64_t,
+) C.int32_t {
+	return withText(call, handle, pattern, func(s *store.Store, pattern string) error {
+		removed, err := s.RemoveMatching(interruptOf(call), pattern, force != 0)
+		return returnCount(out, removed, err)
+	})
+}
+
+// withKeys is withStore for an export that takes keys, and gives each a code.
+func withKeys(call *C.mooncake_go_call, handle C.mooncake_go_handle, batch *C.mooncake_go_batch, out *C.int32_t,
+	body func(*store.Store, []string) ([]error, error),
+) C.int32_t {
 	return withStore(call, handle, func(s *store.Store) error {
 		keys, codes, err := keysOf(batch, out)
 		if err != nil {
 			return err
 		}
-		outcomes, err := s.Remove(interruptOf(call), keys, force != 0)
+		outcomes, err := body(s, keys)
 		for i := 0; err == nil && i < len(outcomes); i++ {
 			codes[i] = C.int32_t(outcome(call, outcomes[i]))
 		}

@@ -6,6 +6,7 @@
 package client
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -44,6 +45,7 @@ type Client struct {
 	peers    *transfer.Peers
 	kept     kept
 	sessions sessions
+	holds    holds
 	usage    usage
 	metrics  *clientMetrics
 
@@ -63,6 +65,7 @@ func Open(interrupt Interrupt, config Config) (*Client, error) {
 		peers:  transfer.NewPeers(transfer.Config{Access: config.Master.Access, Kernel: config.Kernel, ForceTCP: config.ForceTCP}),
 	}
 	c.kept.init()
+	c.holds.init()
 	c.usage.timer = time.AfterFunc(time.Hour, func() {
 		_ = guest.Contain("reporting", func() error { return c.flush(guest.After(masterPatience)) })
 	})
@@ -86,6 +89,7 @@ func (c *Client) Close() {
 	}
 	c.usage.timer.Stop()
 	_ = c.flush(guest.After(time.Second)) // only statistics are at stake
+	c.holds.close()
 	c.master.Close()
 	c.peers.Close()
 }
@@ -116,7 +120,7 @@ func cutShort(err error) error {
 // withMaster runs an exchange with the master.
 func (c *Client) withMaster(d guest.Deadline, exchange func(*wire.Conn) error) error {
 	err := c.master.Use(d, exchange)
-	if code := object.CodeOf(err); code != object.OK && code != object.Invalid {
+	if err != nil && !errors.Is(err, wire.ErrRefused) {
 		return fmt.Errorf("can't use the master at %s: %w", c.config.Master.Address, err)
 	}
 	return err

@@ -31,7 +31,7 @@ type GetOptions struct {
 	ExactRanges bool
 	// InSession reads the versions that StartSession found.
 	InSession bool
-	// Uncounted leaves the reads out of hit rates.
+	// Uncounted leaves the reads out of hit rates and the range metrics.
 	Uncounted bool
 	// Allocate, if set, gives the gets at some indexes an Into of their Length.
 	// It is asked again for an object that was replaced by one of another size.
@@ -90,7 +90,7 @@ func (r *reading) run() error {
 		if err != nil || len(failed) == 0 {
 			return err
 		}
-		if err := r.d.Err(); err != nil || r.options.InSession {
+		if err := r.d.Err(); err != nil {
 			r.complainOf(failed)
 			return cutShort(err)
 		}
@@ -132,6 +132,8 @@ func (r *reading) locate(items []int) (located []int, err error) {
 			l.replicas = slices.DeleteFunc(l.replicas, func(r wire.Replica) bool { return slices.Contains(l.tried, r) })
 		}
 		switch {
+		case r.options.InSession && l.found.Version != last.found.Version:
+			// A session follows its version to another node or tier, and no further.
 		case l.Err != nil:
 			r.gets[i].Err = l.Err
 		case len(l.replicas) == 0:
@@ -226,12 +228,15 @@ func (r *reading) count(i int, f *transfer.Fetch) {
 		return
 	}
 	use.Tier, r.staged = f.Replicas[0].Tier, max(r.staged, f.Staged)
-	r.uses = append(r.uses, use)
-	r.counts[wire.ReadBytes] += float64(g.Length)
-	if !r.options.Uncounted {
-		r.counts[wire.HitsIn(use.Tier)]++
-		r.counts[wire.HitTokens] += found.Tokens.Float() * float64(min(g.Length, found.Size)) / float64(found.Size)
+	if r.options.Uncounted {
+		use.Uncounted = 1
 	}
+	r.uses = append(r.uses, use)
+	if r.counts[wire.ReadBytes] += float64(g.Length); r.options.Uncounted {
+		return
+	}
+	r.counts[wire.HitsIn(use.Tier)]++
+	r.counts[wire.HitTokens] += found.Tokens.Float() * float64(min(g.Length, found.Size)) / float64(found.Size)
 	if !g.Ranged {
 		return
 	}

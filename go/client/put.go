@@ -41,25 +41,11 @@ type PutOptions struct {
 // Put writes a batch, and sets each Put's outcome. In a full pool it waits for room.
 func (c *Client) Put(interrupt Interrupt, puts []Put, options PutOptions) error {
 	return c.call(interrupt, opPut, len(puts), func(d guest.Deadline) error {
-		if err := options.Check(); err != nil {
-			return err
-		}
-		queue := make([]int, 0, len(puts))
 		for i := range puts {
-			p := &puts[i]
-			p.size, p.attempts = p.Value.Size(), 0
-			p.Err = cmp.Or(object.CheckKey(p.Key), object.CheckSize(p.size), object.CheckLabel("group id", p.Group))
-			switch {
-			case p.Err == nil:
-				queue = append(queue, i)
-			case options.CheckFirst && len(puts) > 1:
-				return fmt.Errorf("item %d of the batch: %w", i, p.Err)
-			case options.CheckFirst:
-				return p.Err
-			}
+			puts[i].size = puts[i].Value.Size()
 		}
 		w := writing{Client: c, d: d, puts: puts, options: options}
-		return w.run(queue)
+		return w.run(w.round)
 	})
 }
 
@@ -72,20 +58,38 @@ type writing struct {
 	avoid   []object.NodeID
 }
 
-func (w *writing) run(queue []int) error {
-	var counts wire.Usage
-	defer func() { w.usage.add(&counts, nil, nil, 0) }()
+// check returns the indexes of the puts that are worth sending.
+func (w *writing) check() (queue []int, _ error) {
+	for i := range w.puts {
+		p := &w.puts[i]
+		p.Err = cmp.Or(object.CheckKey(p.Key), object.CheckSize(p.size), object.CheckLabel("group id", p.Group))
+		switch p.attempts = 0; {
+		case p.Err == nil:
+			queue = append(queue, i)
+		case w.options.CheckFirst && len(w.puts) > 1:
+			return nil, fmt.Errorf("item %d of the batch: %w", i, p.Err)
+		case w.options.CheckFirst:
+			return nil, p.Err
+		}
+	}
+	return queue, w.options.Check()
+}
+
+// run makes rounds until every put has its outcome.
+func (w *writing) run(round func(items []int) error) error {
+	queue, err := w.check()
+	if err != nil {
+		return err
+	}
 	for len(queue) > 0 {
 		items := queue[:min(len(queue), wire.MaxFrameKeys)]
-		if err := w.round(items); err != nil {
+		if err := round(items); err != nil {
 			w.fail(queue, err)
 			return cutShort(err)
 		}
 		again := 0
 		for _, i := range items {
 			switch p := &w.puts[i]; object.CodeOf(p.Err) {
-			case object.OK:
-				counts[wire.WrittenBytes] += float64(p.size)
 			case object.Busy:
 				items[again], again = i, again+1
 			case object.Transfer:
@@ -164,7 +168,7 @@ func (w *writing) round(items []int) error {
 		if err := w.meet(conn, grants.Membership); err != nil {
 			return err
 		}
-		w.peers.Write(w.d, grants.Nodes, writes)
+		w.peers.Write(w.d, transport.Link.Write, grants.Nodes, writes)
 		return w.end(conn, items, &grants, writes)
 	})
 }
@@ -196,7 +200,9 @@ func (w *writing) end(conn *wire.Conn, items []int, grants *wire.Grants, writes 
 		if err := cutShort(write.Err); err != nil {
 			return err
 		}
-		if end.Stamps[k] = write.Stamp; write.Err != nil && !slices.Contains(w.avoid, grants.Nodes[k]) {
+		if write.Err == nil {
+			end.Stamps[k] = write.Stamp
+		} else if !slices.Contains(w.avoid, grants.Nodes[k]) {
 			w.avoid = append(w.avoid, grants.Nodes[k])
 		}
 	}
@@ -207,6 +213,8 @@ func (w *writing) end(conn *wire.Conn, items []int, grants *wire.Grants, writes 
 	if err := callFor(conn, wire.KindPutEnd, &end, &outcomes, len(items)); err != nil {
 		return err
 	}
+	var counts wire.Usage
+	defer w.usage.add(&counts, nil, nil, 0)
 	for j, grant := range grants.Grants {
 		own := writes[:grant.Nodes]
 		if writes = writes[grant.Nodes:]; len(own) == 0 {
@@ -217,6 +225,7 @@ func (w *writing) end(conn *wire.Conn, items []int, grants *wire.Grants, writes 
 		case outcomes.Codes[j] == object.FileWrite:
 			p.Err = object.Errorf(object.FileWrite, "key %q is in memory, but could not be written to the shared filesystem", p.Key)
 		case p.Err == nil:
+			counts[wire.WrittenBytes] += float64(p.size)
 		case object.CodeOf(own[0].Err) == object.Invalid: // the caller's memory is at fault
 			p.Err = own[0].Err
 		case own[0].Err != nil:

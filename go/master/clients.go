@@ -2,6 +2,7 @@ package master
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"time"
 
@@ -11,29 +12,26 @@ import (
 	"mooncake_go/go/wire"
 )
 
-const (
-	// roomWait is how long one PutStart waits before it answers Busy. The
-	// client asks again, so a writer that has gone costs no more than this.
-	roomWait = 100 * time.Millisecond
-	// maxWriteTime bounds a put's hold on its keys and room, whatever its timeout.
-	maxWriteTime = time.Hour
-	// barrierWait bounds a removal's wait for a node that is alive but doesn't answer.
-	barrierWait = 10 * time.Minute
-)
+// barrierWait bounds a removal's wait for a node that is alive but doesn't answer.
+const barrierWait = 10 * time.Minute
 
 // serve answers a client's requests in turn, or keeps a node's link.
 func (m *Master) serve(c *wire.Conn) error {
+	held := holds{}
+	defer m.abandon(held)
 	for {
 		kind, err := c.ReadFrame()
 		if err != nil {
 			return err
 		}
-		if kind == wire.KindJoin {
+		switch kind {
+		case wire.KindJoin:
 			return m.serveNode(c)
-		}
-		if kind == wire.KindPutStart {
+		case wire.KindPutStart:
 			err = m.servePut(c)
-		} else {
+		case wire.KindHold, wire.KindHoldEnd:
+			err = m.serveHold(c, kind, held)
+		default:
 			err = m.metrics.timed(kind, func() error { return m.answer(c, kind) })
 		}
 		if m.closed.Load() {
@@ -63,6 +61,12 @@ func (m *Master) answer(c *wire.Conn, kind wire.Kind) error {
 			count, err := m.removeAll(subject.Tenant)
 			return wire.Count{Count: count}, err
 		})
+	case wire.KindRemoveMatching:
+		return wire.Answer(c, m.removeMatching)
+	case wire.KindTaskStart:
+		return wire.Answer(c, m.startTask)
+	case wire.KindTaskQuery:
+		return wire.Answer(c, m.queryTask)
 	case wire.KindStat:
 		return wire.Answer(c, func(subject *wire.Subject) (wire.Stat, error) { return m.catalog.Stat(m.now(), subject) })
 	case wire.KindMembers:
@@ -94,70 +98,24 @@ func (m *Master) pass(barrier *catalog.Barrier) error {
 	return m.await(guest.After(barrierWait), func() bool { return m.catalog.Passed(m.now(), barrier) })
 }
 
-// servePut serves a put from start to end. What it reserves ends with the
-// connection, so a writer that dies strands nothing.
-func (m *Master) servePut(c *wire.Conn) error {
-	var (
-		request wire.PutStart
-		batch   *catalog.Batch
-	)
-	defer func() {
-		if batch != nil {
-			m.catalog.End(m.now(), batch, nil)
-		}
-	}()
-	if err := m.metrics.timed(wire.KindPutStart, func() error {
-		if err := cmp.Or(c.Decode(&request), m.catalog.Report(m.now(), request.Report)); err != nil {
-			return err
-		}
-		var grants *wire.Grants
-		var err error
-		if batch, grants, err = m.startPut(&request); err != nil {
-			return err
-		}
-		return c.Send(wire.KindReply, grants)
-	}); err != nil || batch == nil {
-		return err
+func (m *Master) removeMatching(request *wire.Remove) (removed wire.Count, _ error) {
+	if len(request.Keys) != 1 {
+		return removed, wire.Malformed("it has %d patterns", len(request.Keys))
 	}
-
-	c.SetReadDeadline(time.Now().Add(min(request.Timeout, maxWriteTime) + time.Second))
-	defer c.SetReadDeadline(time.Time{})
-	kind, err := c.ReadFrame()
-	if err == nil && kind == wire.KindMembers {
-		if err = m.answer(c, kind); err == nil {
-			kind, err = c.ReadFrame()
-		}
-	}
+	pattern, err := regexp.Compile(request.Keys[0])
 	if err != nil {
-		return err
-	} else if kind != wire.KindPutEnd {
-		return wire.Malformed("its kind is %d, in the middle of a put", kind)
+		return removed, object.Errorf(object.Invalid, "%w", err)
 	}
-	return m.metrics.timed(kind, func() error {
-		return wire.Answer(c, func(end *wire.PutEnd) (wire.Outcomes, error) {
-			ending := batch
-			batch = nil
-			codes, barrier := m.catalog.End(m.now(), ending, end.Stamps)
-			m.metrics.countStored(request.Sizes, codes)
-			return wire.Outcomes{Codes: codes}, m.pass(barrier)
-		})
-	})
-}
-
-// startPut waits a little, if there is no room for anything yet.
-func (m *Master) startPut(request *wire.PutStart) (batch *catalog.Batch, grants *wire.Grants, err error) {
-	start, tries := time.Now(), 0
-	busy := func(g wire.Grant) bool { return g.Code == object.Busy }
-	_ = m.await(guest.Deadline{At: start.Add(min(roomWait, request.Timeout))}, func() bool { // else grants say Busy
-		tries++
-		batch, grants, err = m.catalog.Start(m.now(), request)
-		return err != nil || batch != nil || !slices.ContainsFunc(grants.Grants, busy)
-	})
-	if tries > 1 {
-		m.metrics.putWaits.Observe(time.Since(start).Seconds())
+	var barrier *catalog.Barrier
+	for keys := range m.catalog.Keys(request.Tenant) {
+		if request.Keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.MatchString(key) }); len(request.Keys) == 0 {
+			continue
+		}
+		var codes []object.Code
+		if codes, barrier, err = m.catalog.Remove(m.now(), request); err != nil {
+			return removed, err
+		}
+		removed.Count += uint64(len(slices.DeleteFunc(codes, func(code object.Code) bool { return code != object.OK })))
 	}
-	if err == nil {
-		m.metrics.countRefused(grants.Grants)
-	}
-	return batch, grants, err
+	return removed, m.pass(barrier) // the last stands for the earlier ones
 }

@@ -4,24 +4,27 @@ import (
 	"cmp"
 	"crypto/subtle"
 	"encoding/json"
-	"fmt"
+	"errors"
+	"io"
+	"iter"
 	"log/slog"
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"mooncake_go/go/master/catalog"
 	"mooncake_go/go/object"
 	"mooncake_go/go/socket"
-	"mooncake_go/go/wire"
 )
 
 const (
-	httpPatience       = 30 * time.Second
-	defaultTopSessions = 10
+	httpPatience = 30 * time.Second
+	maxBodyBytes = 1 << 20
 )
 
 func (m *Master) serveHTTP() error {
@@ -29,53 +32,138 @@ func (m *Master) serveHTTP() error {
 	if err != nil {
 		return err
 	}
-	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(m.metrics.registry, promhttp.HandlerOpts{}))
-	routes.HandleFunc("GET /health", m.health)
-	routes.HandleFunc("GET /get_all_segments", m.segmentNames)
-	routes.Handle("GET /api/v1/cache_stats", m.api(func(*http.Request) (any, error) { return m.catalog.Stats().Cache(), nil }))
-	routes.Handle("GET /api/v1/status", m.api(func(*http.Request) (any, error) { return m.status(), nil }))
-	routes.Handle("GET /api/v1/sessions", m.api(m.sessions))
 	m.httpAddress = listener.Addr().String()
 	m.http = &http.Server{
-		Handler: routes, ReadTimeout: httpPatience, IdleTimeout: 4 * httpPatience,
+		Handler: http.NewCrossOriginProtection().Handler(m.routes()), ReadTimeout: httpPatience, IdleTimeout: 4 * httpPatience,
 		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
 	}
 	m.background.Go("the master's HTTP server", func() { _ = m.http.Serve(listener) }) // it ends with Close
 	return nil
 }
 
-func writeJSON(w http.ResponseWriter, status int, body any) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // the caller may have gone
+func (m *Master) routes() http.Handler {
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(m.metrics.registry, promhttp.HandlerOpts{}))
+	constant := func(body any) answer { return func(*http.Request) (any, error) { return body, nil } }
+	for pattern, open := range map[string]answer{
+		"GET /health": constant(fields{
+			"status": "ok", "role": "leader", "ha_state": "serving", "service_ready": true, "leader_address": nil, "view_version": nil,
+		}),
+		"GET /role":      constant(text("leader")),
+		"GET /ha_status": constant(text("serving")),
+		"GET /leader":    constant(fields{"present": false, "leader_address": nil, "view_version": nil}),
+		"GET /kv_events/status": constant(fields{
+			"enabled": false, "published_batches": 0, "published_events": 0, "dropped_events": 0, "skipped_unparsed_keys": 0,
+		}),
+		"GET /metrics/summary":  m.summary,
+		"GET /get_all_segments": m.segmentNames,
+	} {
+		routes.Handle(pattern, open)
+	}
+	for pattern, guarded := range map[string]answer{
+		"GET /api/v1/cache_stats":        func(*http.Request) (any, error) { return m.catalog.Stats().Cache(), nil },
+		"GET /api/v1/status":             func(*http.Request) (any, error) { return m.status(), nil },
+		"GET /api/v1/sessions":           m.sessions,
+		"GET /query_key":                 m.queryKey,
+		"GET /batch_query_keys":          m.queryKeys,
+		"GET /get_all_keys":              m.allKeys,
+		"GET /query_segment":             m.querySegment,
+		"GET /get_segments_detail":       m.segmentDetails,
+		"GET /api/v1/segments/status":    m.segmentStatus,
+		"POST /api/v1/drain_jobs":        m.startDrain,
+		"GET /api/v1/drain_jobs/query":   m.queryDrain,
+		"POST /api/v1/drain_jobs/cancel": m.cancelDrain,
+		"GET /api/v1/tenant_quotas":      m.quotas,
+		"PUT /api/v1/tenant_quotas":      m.putQuota,
+		"DELETE /api/v1/tenant_quotas":   m.deleteQuota,
+		"POST /api/v1/remove_all":        m.removeAllOverHTTP,
+	} {
+		routes.Handle(pattern, answer(func(r *http.Request) (any, error) {
+			if err := m.authorize(r); err != nil {
+				return nil, err
+			}
+			return guarded(r)
+		}))
+	}
+	return routes
 }
 
-// api serves JSON to those who may have it.
-func (m *Master) api(answer func(*http.Request) (any, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var body any
-		err := m.authorize(r)
-		if err == nil {
-			body, err = answer(r)
+// An answer is a handler that returns its body: text, lines, or else JSON.
+type answer func(*http.Request) (any, error)
+
+type (
+	fields = map[string]any
+	text   string
+	lines  iter.Seq[[]string]
+)
+
+var statuses = map[object.Code]int{
+	object.Invalid:        http.StatusBadRequest,
+	object.Denied:         http.StatusForbidden,
+	object.NotFound:       http.StatusNotFound,
+	object.NotReady:       http.StatusNotFound,
+	object.NoSegment:      http.StatusNotFound,
+	object.NoJob:          http.StatusNotFound,
+	object.NoTenant:       http.StatusNotFound,
+	object.Busy:           http.StatusConflict,
+	object.TenantNotEmpty: http.StatusConflict,
+}
+
+// ServeHTTP ignores the errors of writing, which only say that the caller has gone.
+func (a answer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := a(r)
+	status := http.StatusOK
+	if err != nil {
+		status = cmp.Or(statuses[object.CodeOf(err)], http.StatusInternalServerError)
+		body = fields{"success": false, "error_code": int(object.CodeOf(err)), "error_message": err.Error()}
+	}
+	if errors.Is(err, errNeedsToken) {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		status = http.StatusUnauthorized
+	}
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	switch body := body.(type) {
+	case text:
+		_, _ = io.WriteString(w, string(body))
+	case lines:
+		for some := range body {
+			for _, line := range some {
+				if !utf8.ValidString(line) || strings.ContainsFunc(line, unicode.IsControl) {
+					line = strconv.Quote(line) // so that it stays one line, and inert
+				}
+				if _, err := io.WriteString(w, line+"\n"); err != nil {
+					return
+				}
+			}
 		}
-		if err == nil {
-			writeJSON(w, http.StatusOK, body)
-			return
-		}
-		code, status := object.CodeOf(err), http.StatusInternalServerError
-		switch {
-		case code == object.Denied && m.config.Access.Token != "":
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			status = http.StatusUnauthorized
-		case code == object.Denied:
-			status = http.StatusForbidden
-		case code == object.Invalid:
-			status = http.StatusBadRequest
-		}
-		writeJSON(w, status, map[string]any{"success": false, "error_code": int(code), "error_message": err.Error()})
+	default:
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		_ = json.NewEncoder(w).Encode(body)
 	}
 }
+
+func readJSON(r *http.Request, body any) error {
+	if err := json.NewDecoder(io.LimitReader(r.Body, maxBodyBytes)).Decode(body); err != nil {
+		return object.Errorf(object.Invalid, "the body is not the JSON expected, of at most %d bytes: %w", maxBodyBytes, err)
+	}
+	return nil
+}
+
+// parameter returns a query parameter that must be given.
+func parameter(r *http.Request, name string) (string, error) {
+	if value := r.URL.Query().Get(name); value != "" {
+		return value, nil
+	}
+	return "", object.Errorf(object.Invalid, "the parameter %s is missing", name)
+}
+
+func tenantOf(r *http.Request) string {
+	return cmp.Or(r.URL.Query().Get("tenant_id"), object.DefaultTenant)
+}
+
+var errNeedsToken = object.Errorf(object.Denied, "this needs the cluster's MOONCAKE_GO_TOKEN, as a bearer token")
 
 func (m *Master) authorize(r *http.Request) error {
 	access := m.config.Access
@@ -84,37 +172,7 @@ func (m *Master) authorize(r *http.Request) error {
 		return access.AdmitHost(peer.Addr())
 	}
 	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+access.Token)) != 1 {
-		return object.Errorf(object.Denied, "this needs the cluster's MOONCAKE_GO_TOKEN, as a bearer token")
+		return errNeedsToken
 	}
 	return nil
-}
-
-func (m *Master) health(w http.ResponseWriter, _ *http.Request) {
-	writeJSON(w, http.StatusOK, map[string]any{"status": "ok", "role": "leader", "ha_state": "serving", "service_ready": true})
-}
-
-func (m *Master) segmentNames(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	for _, node := range m.catalog.Members().Nodes {
-		_, _ = fmt.Fprintln(w, node.Name)
-	}
-}
-
-// sessions describes one session, or lists those that hold the most.
-func (m *Master) sessions(r *http.Request) (any, error) {
-	query := r.URL.Query()
-	if query.Has("session_id") {
-		id := query.Get("session_id")
-		if err := object.CheckLabel("session id", id); err != nil {
-			return nil, err
-		}
-		return m.catalog.SessionStats(&wire.Subject{Tenant: cmp.Or(query.Get("tenant"), object.DefaultTenant), Name: id})
-	}
-	top, err := strconv.Atoi(cmp.Or(query.Get("top"), strconv.Itoa(defaultTopSessions)))
-	if err != nil || top < 0 || top > catalog.MaxRecentSessions {
-		return nil, object.Errorf(object.Invalid, "top must be a number from 0 to %d (MaxRecentSessions), not %q",
-			catalog.MaxRecentSessions, query.Get("top"))
-	}
-	return map[string]any{"sessions": m.catalog.TopSessions(top)}, nil
 }

@@ -6,11 +6,13 @@ package master
 import (
 	"math/rand/v2"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/master/catalog"
+	"mooncake_go/go/object"
 	"mooncake_go/go/socket"
 	"mooncake_go/go/wire"
 )
@@ -37,6 +39,10 @@ type Master struct {
 	rpc         *socket.Server
 	http        *http.Server
 	httpAddress string
+
+	tasks      ledger[wire.Task]
+	drains     ledger[drain]
+	quotaEdits sync.Mutex // keeps saves in the order of their changes
 
 	closed     atomic.Bool
 	done       chan struct{}
@@ -92,7 +98,6 @@ func (m *Master) await(d guest.Deadline, done func() bool) error {
 	if done() {
 		return nil
 	}
-	d.Closed = &m.closed
 	for pause := time.Millisecond; ; pause = min(2*pause, guest.PollInterval/4) {
 		changed := m.catalog.Changed()
 		if done() {
@@ -102,6 +107,8 @@ func (m *Master) await(d guest.Deadline, done func() bool) error {
 			return err
 		}
 		select {
+		case <-m.done:
+			return object.Closed
 		case <-changed:
 		case <-time.After(pause):
 		}

@@ -143,7 +143,7 @@ func exportNodes(s metrics.Sink, nodes []catalog.NodeStats) {
 		s.Gauge("segment_total_capacity_bytes", "A node's memory.", float64(n.Capacity), label...)
 		s.Gauge("mooncake_node_stranded_bytes", "Memory that a stalled writer keeps from reuse.", float64(n.Status.Stranded), label...)
 		exportHeld(s, "node", n.Held[:object.DFS], label)
-		if n.Status == (wire.NodeStatus{Stranded: n.Status.Stranded, SharedCapacity: n.Status.SharedCapacity}) {
+		if n.Status.SSDCapacity == 0 && n.Status.SSDErrors == 0 {
 			continue // it has no SSD
 		}
 		s.Gauge("mooncake_ssd_used_bytes", "A node's SSD in use.", float64(n.Status.SSDUsed), label...)

@@ -2,12 +2,20 @@ package master
 
 import (
 	"cmp"
+	"fmt"
+	"net/http"
+	"strconv"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
+	"mooncake_go/go/master/catalog"
 	"mooncake_go/go/master/retention"
 	"mooncake_go/go/object"
 	"mooncake_go/go/wire"
 )
+
+const defaultTopSessions = 10
 
 // A status is the cluster at a glance, for `mooncake-go status`.
 type status struct {
@@ -79,4 +87,29 @@ func (m *Master) status() *status {
 		s.Tenants = append(s.Tenants, tenantStatus{t.Name, fill{t.Objects, t.Charged}, t.Quota})
 	}
 	return s
+}
+
+// sessions describes one session, or lists those that hold the most.
+func (m *Master) sessions(r *http.Request) (any, error) {
+	query := r.URL.Query()
+	if query.Has("session_id") {
+		id := query.Get("session_id")
+		if err := object.CheckLabel("session id", id); err != nil {
+			return nil, err
+		}
+		return m.catalog.SessionStats(&wire.Subject{Tenant: tenantOf(r), Name: id})
+	}
+	top, err := strconv.Atoi(cmp.Or(query.Get("top"), strconv.Itoa(defaultTopSessions)))
+	if err != nil || top < 0 || top > catalog.MaxRecentSessions {
+		return nil, object.Errorf(object.Invalid, "top must be a number from 0 to %d (MaxRecentSessions), not %q",
+			catalog.MaxRecentSessions, query.Get("top"))
+	}
+	return map[string]any{"sessions": m.catalog.TopSessions(top)}, nil
+}
+
+func (m *Master) summary(*http.Request) (any, error) {
+	s := m.catalog.Stats()
+	return text(fmt.Sprintf("role=leader, state=serving, service_ready=true, nodes=%d, keys=%d, memory=%s of %s, evictions=%d",
+		len(s.Nodes), s.Objects, humanize.IBytes(s.Used[object.Memory]), humanize.IBytes(s.Capacity[object.Memory]),
+		s.EvictedFromMemory().Objects)), nil
 }

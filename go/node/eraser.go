@@ -44,8 +44,8 @@ func (l *link) submit(job erasure) {
 }
 
 func (l *link) acknowledge(job erasure) {
-	if l.ssd != nil {
-		l.ssd.SetSynced(job.synced)
+	if ssd := l.ssd.Load(); ssd != nil {
+		ssd.SetSynced(job.synced)
 	}
 	if job.count > 0 {
 		l.news.erased(job.count)
@@ -86,8 +86,8 @@ func (l *link) erase() {
 }
 
 func (l *link) deleteFiles(job erasure) error {
-	if len(job.stored) > 0 {
-		if err := l.ssd.Delete(job.stored); err != nil {
+	if ssd := l.ssd.Load(); ssd != nil && len(job.stored) > 0 {
+		if err := ssd.Delete(job.stored); err != nil {
 			return err
 		}
 	}

@@ -111,20 +111,24 @@ func (l *link) serve() error {
 }
 
 func (l *link) discard() {
-	if l.synced == (object.Version{}) && (l.ssd == nil || l.ssd.Stats().Objects == 0) {
+	ssd := l.ssd.Load()
+	if l.synced == (object.Version{}) && (ssd == nil || ssd.Stats().Objects == 0) {
 		return // a new node
 	}
 	slog.Warn("discarding all objects: the node was away for longer than the master remembers removals", "node", l.Name())
 	l.memory.clear()
-	if l.ssd != nil {
-		if err := l.ssd.Clear(); err != nil {
+	if ssd != nil {
+		if err := ssd.Clear(); err != nil {
 			slog.Error("can't clear the SSD tier", "node", l.Name(), "cause", err)
 		}
 	}
 }
 
 func (l *link) obey(commands *wire.Commands) error {
-	metas := commands.Metas
+	metas, sources := commands.Metas, commands.Sources
+	if commands.Members != nil {
+		l.peers.Update(commands.Members)
+	}
 	job := erasure{count: commands.Erasures, synced: commands.Synced}
 	for _, command := range commands.Commands {
 		var meta string
@@ -140,15 +144,19 @@ func (l *link) obey(commands *wire.Commands) error {
 				l.news.lost(object.Memory, meta)
 			}
 		case wire.Drop:
-			if l.memory.drop(version); l.ssd != nil {
+			if l.memory.drop(version); l.ssd.Load() != nil {
 				job.stored = append(job.stored, version)
 			}
 		case wire.Evict:
 			l.memory.drop(version)
 		case wire.Offload, wire.OffloadNow:
 			l.offload(version, command.Action == wire.OffloadNow)
-		case wire.Promote:
-			l.promote(version, meta)
+		case wire.Fetch:
+			if len(sources) == 0 {
+				return wire.Malformed("a fetch lacks its source")
+			}
+			l.fetch(version, meta, sources[0])
+			sources = sources[1:]
 		case wire.Publish:
 			l.publish(l.shared, version)
 		case wire.Unpublish:
@@ -206,10 +214,11 @@ func (l *link) tellInventory() error {
 	}, flush); err != nil {
 		return err
 	}
-	if err := flush(); err != nil || l.ssd == nil {
+	ssd := l.ssd.Load()
+	if err := flush(); err != nil || ssd == nil {
 		return err
 	}
-	return l.ssd.Inventory(func(metas []string) error {
+	return ssd.Inventory(func(metas []string) error {
 		addChange(&news, wire.Change{Tier: object.SSD}, metas...)
 		return flush()
 	})
@@ -229,12 +238,12 @@ func (l *link) send(news *wire.News) error {
 }
 
 func (l *link) status() wire.NodeStatus {
-	status := wire.NodeStatus{Stranded: l.memory.strandedBytes()}
+	status := wire.NodeStatus{Stranded: l.memory.strandedBytes(), Retiring: l.retiring.Load()}
 	if l.shared != nil {
 		status.SharedCapacity = l.shared.capacity
 	}
-	if l.ssd != nil {
-		stats := l.ssd.Stats()
+	if ssd := l.ssd.Load(); ssd != nil {
+		stats := ssd.Stats()
 		status.SSDCapacity, status.SSDUsed, status.SSDBacklog = stats.CapacityBytes, stats.UsedBytes, stats.BacklogBytes
 		status.SSDRead, status.SSDWritten = stats.ReadBytes, stats.WrittenBytes
 		for _, count := range stats.Errors {

@@ -37,8 +37,9 @@ type memory struct {
 
 type write struct {
 	stamp   object.Stamp // 0 until it has room
+	writers int          // that may be touching its memory
 	sealed  bool
-	dropped bool // but its writer may not have stopped
+	dropped bool // but its writers have not stopped
 }
 
 type resident struct {
@@ -46,12 +47,14 @@ type resident struct {
 	meta  string // an object.Meta's encoding
 }
 
-func newMemory(size uint64) (*memory, error) {
-	s, err := segment.New(size)
-	if err != nil {
-		return nil, err
+func newMemory(config *Config) (m *memory, err error) {
+	m = &memory{writes: map[object.Version]write{}, objects: map[object.Version]resident{}}
+	if config.SegmentFile == "" {
+		m.segment, err = segment.New(config.SegmentBytes)
+	} else {
+		m.segment, err = segment.OverFile(config.SegmentFile, object.Range{Offset: config.SegmentOffset, Length: config.SegmentBytes})
 	}
-	return &memory{segment: s, writes: map[object.Version]write{}, objects: map[object.Version]resident{}}, nil
+	return m, err
 }
 
 func (m *memory) open(d guest.Deadline, objects []wire.WriteObject) wire.Stamps {
@@ -77,7 +80,7 @@ func (m *memory) begin(version object.Version) bool {
 	if _, held := m.objects[version]; held || writing {
 		return false
 	}
-	m.writes[version] = write{}
+	m.writes[version] = write{writers: 1}
 	return true
 }
 
@@ -86,7 +89,7 @@ func (m *memory) allocate(d guest.Deadline, version object.Version, size uint64)
 	code := object.Stale
 	for !m.closed && !m.writes[version].dropped {
 		if stamp, ok := m.segment.Allocate(size); ok {
-			m.writes[version] = write{stamp: stamp}
+			m.writes[version] = write{stamp: stamp, writers: 1}
 			return stamp, object.OK
 		}
 		if size > m.segment.Capacity() || d.Err() != nil {
@@ -120,22 +123,49 @@ func (m *memory) seal(objects []wire.WriteObject, opened *wire.Stamps, sums []ui
 	}
 }
 
-// finish seals an open write, unless it was dropped or has no checksums.
+// finish counts a writer out, and seals its write. It drops the write instead
+// if there are no checksums, or someone else is still writing.
 func (m *memory) finish(version object.Version, sums []uint64) bool {
 	w := m.writes[version]
-	size := m.segment.Size(w.stamp)
-	if w.dropped {
-		m.stranded -= object.Footprint(size)
-	}
-	if w.dropped || len(sums) == 0 {
-		delete(m.writes, version)
-		m.free(w.stamp)
+	if w.dropped || w.writers > 1 || len(sums) == 0 {
+		m.dropWrite(version)
+		m.release(version)
 		return false
 	}
-	allocation, _ := m.segment.Find(w.stamp, size)
+	allocation, _ := m.segment.Find(w.stamp, m.segment.Size(w.stamp))
 	copy(allocation.Sums, sums)
 	m.writes[version] = write{stamp: w.stamp, sealed: true}
 	return true
+}
+
+// release counts a writer out. The last of a dropped write frees it.
+func (m *memory) release(version object.Version) {
+	w := m.writes[version]
+	if w.writers--; w.writers > 0 || !w.dropped {
+		m.writes[version] = w
+		return
+	}
+	m.stranded -= object.Footprint(m.segment.Size(w.stamp))
+	delete(m.writes, version)
+	m.free(w.stamp)
+}
+
+func (m *memory) rest(version object.Version) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.release(version)
+}
+
+func (m *memory) resume(version object.Version, size uint64) (segment.Allocation, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	w := m.writes[version]
+	allocation, ok := m.segment.Find(w.stamp, size)
+	if ok = ok && !w.sealed && !w.dropped; ok {
+		w.writers++
+		m.writes[version] = w
+	}
+	return allocation, ok
 }
 
 func (m *memory) free(stamp object.Stamp) {
@@ -183,11 +213,12 @@ func (m *memory) drop(version object.Version) {
 func (m *memory) dropWrite(version object.Version) {
 	switch w, ok := m.writes[version]; {
 	case !ok || w.dropped:
-	case w.sealed:
+	case w.writers == 0:
 		delete(m.writes, version)
 		m.free(w.stamp)
 	default:
-		m.writes[version] = write{stamp: w.stamp, dropped: true}
+		w.dropped = true
+		m.writes[version] = w
 		if w.stamp != 0 {
 			m.stranded += object.Footprint(m.segment.Size(w.stamp))
 		}
@@ -203,7 +234,7 @@ func (m *memory) dropWrites() {
 	}
 }
 
-// reap drops the sealed writes that arrived after the master had given up on them.
+// reap drops the writes that arrived after the master had given up on them.
 func (m *memory) reap(oldestWrite object.Version) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -212,7 +243,7 @@ func (m *memory) reap(oldestWrite object.Version) {
 	}
 	m.reapedAt = time.Now()
 	for version, w := range m.writes {
-		if w.sealed && version.Before(oldestWrite) {
+		if w.writers == 0 && version.Before(oldestWrite) {
 			m.dropWrite(version)
 		}
 	}

@@ -3,26 +3,16 @@
 package node
 
 import (
-	"cmp"
-	"crypto/rand"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
-	"net"
-	"net/netip"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"mooncake_go/go/bucket"
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/segment"
 	"mooncake_go/go/socket"
-	"mooncake_go/go/transport/shm"
-	"mooncake_go/go/transport/tcp"
+	"mooncake_go/go/transfer"
 	"mooncake_go/go/wire"
 )
 
@@ -30,6 +20,9 @@ import (
 type Config struct {
 	Master       wire.Endpoint // its Access is the node's too
 	SegmentBytes uint64
+	// SegmentFile, if set, holds the segment from SegmentOffset on.
+	SegmentFile   string
+	SegmentOffset uint64
 	// Host is where the node listens and is reached. The default is the address
 	// from which it reaches the master.
 	Host string
@@ -49,7 +42,8 @@ type Node struct {
 	config  Config
 	member  wire.Member
 	memory  *memory
-	ssd     *bucket.Store // nil without one
+	ssd     atomic.Pointer[bucket.Store] // nil without one
+	peers   *transfer.Peers              // that it fetches from
 	news    newsQueue
 	copiers copiers
 	servers []*socket.Server
@@ -61,17 +55,19 @@ type Node struct {
 	joined   chan struct{} // closed once a master first has the inventory
 	announce sync.Once
 	leaving  chan struct{} // closed once there is nothing left to read here
+	retiring atomic.Bool
 	closed   atomic.Bool
 	linking  guest.Group
 }
 
 // Start starts a node, and returns once the master can place objects on it.
 func Start(d guest.Deadline, config Config) (_ *Node, err error) {
-	memory, err := newMemory(config.SegmentBytes)
+	memory, err := newMemory(&config)
 	if err != nil {
 		return nil, err
 	}
 	n := &Node{config: config, memory: memory, joined: make(chan struct{}), leaving: make(chan struct{})}
+	n.peers = transfer.NewPeers(transfer.Config{Access: config.Master.Access, Kernel: config.Kernel})
 	n.news.wake = make(chan struct{}, 1)
 	defer func() {
 		if err != nil {
@@ -116,69 +112,18 @@ func (n *Node) Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint
 	n.memory.seal(objects, opened, sums)
 }
 
-// addresses returns the host to listen on, and the one to give to peers. route
-// is the address from which the master is reached.
-func addresses(host string, route netip.Addr) (listen, reach string) {
-	ip, _ := netip.ParseAddr(host) // a name is neither unspecified nor loopback
-	switch {
-	case ip.IsUnspecified():
-		return host, route.String()
-	case host == "", (host == "localhost" || ip.IsLoopback()) && !route.IsLoopback():
-		// Engines default to localhost, which no other host could reach.
-		return route.String(), route.String()
-	}
-	return host, host
+// Rest implements transport.Host.
+func (n *Node) Rest(version object.Version) { n.memory.rest(version) }
+
+// Resume implements transport.Host.
+func (n *Node) Resume(version object.Version, size uint64) (segment.Allocation, bool) {
+	return n.memory.resume(version, size)
 }
 
-func (n *Node) listen(route netip.Addr) error {
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // never fails
-	id := object.NodeID(binary.LittleEndian.Uint64(random[:]) | 1)
-
-	listen, reach := addresses(n.config.Host, route)
-	endpoint := wire.Endpoint{Network: "tcp", Node: id, Access: n.config.Master.Access}
-	port, err := n.serveTCP(endpoint, listen, cmp.Or(n.config.Ports, n.config.DataPorts))
-	dataPort := port
-	if data := n.config.DataPorts; err == nil && data != (PortRange{}) && (port < int(data.First) || port > int(data.Last)) {
-		dataPort, err = n.serveTCP(endpoint, listen, data)
-	}
-	if err != nil {
-		return err
-	}
-
-	endpoint.Network, endpoint.Address = "unix", shm.SocketOf(id)
-	server, err := endpoint.Serve(func(c *wire.Conn) error { return shm.Serve(n, c, &n.closed) })
-	if err != nil {
-		return err
-	}
-	n.servers = append(n.servers, server)
-
-	name := cmp.Or(n.config.Host, reach)
-	if ip, _ := netip.ParseAddr(name); ip.IsUnspecified() {
-		name = reach
-	}
-	n.member = wire.Member{
-		ID: id, Name: net.JoinHostPort(name, strconv.Itoa(port)), Address: net.JoinHostPort(reach, strconv.Itoa(dataPort)),
-		Socket: endpoint.Address, Host: n.config.Kernel,
-	}
-	return nil
-}
-
-// serveTCP serves peers on any of ports that is free, and returns it. It starts
-// at random, so that the nodes which call themselves localhost get different names.
-func (n *Node) serveTCP(endpoint wire.Endpoint, host string, ports PortRange) (int, error) {
-	for _, offset := range mathrand.Perm(int(ports.Last-ports.First) + 1) {
-		endpoint.Address = net.JoinHostPort(host, strconv.Itoa(int(ports.First)+offset))
-		server, err := endpoint.Serve(func(c *wire.Conn) error { return tcp.Serve(n, c) })
-		switch {
-		case err == nil:
-			n.servers = append(n.servers, server)
-			return int(netip.MustParseAddrPort(server.Address()).Port()), nil
-		case !errors.Is(err, syscall.EADDRINUSE) || ports.First == ports.Last:
-			return 0, err
-		}
-	}
-	return 0, object.Errorf(object.Invalid, "every port of %s from %d to %d is in use", host, ports.First, ports.Last)
+// Retire asks the master to place nothing more here.
+func (n *Node) Retire() {
+	n.retiring.Store(true)
+	signal(n.news.wake)
 }
 
 // Close finishes the copies to disk that are due, and leaves the cluster. What
@@ -188,6 +133,7 @@ func (n *Node) Close() {
 		return
 	}
 	idle := n.closeDisks()
+	n.peers.Close()
 	n.memory.close()
 	close(n.leaving)
 	n.linking.Wait()

@@ -2,15 +2,13 @@ package node
 
 import (
 	"log/slog"
-	"strings"
 
 	"mooncake_go/go/bucket"
-	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/transport"
 )
 
-func (n *Node) openSSD() (err error) {
+func (n *Node) openSSD() error {
 	if n.config.SSD == nil {
 		return nil
 	}
@@ -18,22 +16,42 @@ func (n *Node) openSSD() (err error) {
 	config.Stored = func(metas []string) { n.news.gained(object.SSD, 0, metas...) }
 	config.Lost = func(metas []string) { n.news.lost(object.SSD, metas...) }
 	config.Evicted = func(e bucket.Eviction) { n.news.evictedBucket(e.Age) }
-	if n.ssd, err = bucket.Open(config); err != nil {
+	ssd, err := bucket.Open(config)
+	if err != nil {
 		return err
 	}
-	n.epoch, n.synced = n.ssd.HighestEpoch(), n.ssd.Synced()
+	n.ssd.Store(ssd)
+	n.epoch, n.synced = ssd.HighestEpoch(), ssd.Synced()
 	return nil
+}
+
+func closeSSD(ssd *bucket.Store) {
+	if err := ssd.Close(); err != nil {
+		slog.Warn("can't close the SSD tier cleanly", "cause", err)
+	}
 }
 
 // closeDisks finishes the copies that are due, and reports whether all have ended.
 func (n *Node) closeDisks() bool {
 	idle := n.copiers.close()
-	if n.ssd != nil {
-		if err := n.ssd.Close(); err != nil {
-			slog.Warn("can't close the SSD tier cleanly", "cause", err)
-		}
+	if ssd := n.ssd.Load(); ssd != nil {
+		closeSSD(ssd)
 	}
 	return idle
+}
+
+// DetachSSD takes the node's SSD, if it has one, out of the pool. Its files stay.
+func (n *Node) DetachSSD() error {
+	ssd := n.ssd.Swap(nil)
+	if ssd == nil {
+		return nil
+	}
+	defer closeSSD(ssd)
+	ssd.Flush()
+	return ssd.Inventory(func(metas []string) error {
+		n.news.lost(object.SSD, metas...)
+		return nil
+	})
 }
 
 // lend returns an object for a disk to copy, if it is in memory.
@@ -54,13 +72,13 @@ func (m *memory) lend(version object.Version) (bucket.Object, bool) {
 // offload needs no answer for an object that is gone: the master knows, or is about to.
 func (n *Node) offload(version object.Version, hurry bool) {
 	o, ok := n.memory.lend(version)
-	switch {
+	switch ssd := n.ssd.Load(); {
 	case !ok:
-	case n.ssd == nil:
+	case ssd == nil:
 		n.news.lost(object.SSD, o.Meta)
 	default:
-		if n.ssd.Offload(o); hurry {
-			n.ssd.Hurry()
+		if ssd.Offload(o); hurry {
+			ssd.Hurry()
 		}
 	}
 }
@@ -73,13 +91,15 @@ type stored struct {
 func (s stored) Sums() []uint64 { return s.sums }
 func (s stored) Close()         { _ = s.Reader.Close() } // it was only read
 
-func (n *Node) openStored(version object.Version, size uint64) (stored, error) {
-	if n.ssd == nil {
-		return stored{}, object.NotFound
+// OpenStored implements transport.Host.
+func (n *Node) OpenStored(version object.Version, size uint64) (transport.Stored, error) {
+	ssd := n.ssd.Load()
+	if ssd == nil {
+		return nil, object.NotFound
 	}
-	reader, err := n.ssd.Get(version)
+	reader, err := ssd.Get(version)
 	if err != nil {
-		return stored{}, err
+		return nil, err
 	}
 	s := stored{Reader: reader}
 	if s.sums, err = reader.Sums(); err == nil && reader.Size() != size {
@@ -87,57 +107,7 @@ func (n *Node) openStored(version object.Version, size uint64) (stored, error) {
 	}
 	if err != nil {
 		s.Close()
+		return nil, err
 	}
-	return s, err
-}
-
-// OpenStored implements transport.Host.
-func (n *Node) OpenStored(version object.Version, size uint64) (transport.Stored, error) {
-	return n.openStored(version, size)
-}
-
-// promote copies an object from SSD into memory. The write begins here, in
-// the order of commands, so that a later Drop finds it.
-func (n *Node) promote(version object.Version, encoded string) {
-	m, encoded := n.memory, strings.Clone(encoded)
-	meta, err := object.ParseMeta(encoded)
-	m.mu.Lock()
-	begun := err == nil && m.begin(version)
-	m.mu.Unlock()
-	if !begun {
-		n.news.lost(object.Memory, encoded)
-		return
-	}
-	n.copiers.add(func() {
-		m.mu.Lock()
-		stamp, _ := m.allocate(guest.After(roomPatience), version, meta.Size)
-		m.mu.Unlock()
-		if stamp == 0 {
-			n.news.lost(object.Memory, encoded)
-			return
-		}
-		sums := n.load(version, stamp, meta.Size)
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.finish(version, sums) && m.keep(version, encoded) {
-			n.news.gained(object.Memory, stamp, encoded)
-		} else {
-			n.news.lost(object.Memory, encoded)
-		}
-	})
-}
-
-// load fills an allocation from SSD, and returns its checksums: none if it fails.
-func (n *Node) load(version object.Version, stamp object.Stamp, size uint64) []uint64 {
-	s, err := n.openStored(version, size)
-	if err != nil {
-		return nil
-	}
-	defer s.Close()
-	whole := object.Range{Length: size}
-	allocation, _ := n.memory.segment.Find(stamp, size)
-	if into, _ := allocation.Append(nil, whole); s.ReadInto([]object.Range{whole}, into) != nil {
-		return nil
-	}
-	return s.sums
+	return s, nil
 }

@@ -11,15 +11,10 @@ import (
 	"mooncake_go/go/object"
 )
 
-// mapFile maps the whole of a file.
-func mapFile(fd, protection int) ([]byte, error) {
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
-		return nil, err
-	}
-	memory, err := unix.Mmap(fd, 0, int(stat.Size), protection, unix.MAP_SHARED)
+func mapFile(fd int, span object.Range, protection int) ([]byte, error) {
+	memory, err := unix.Mmap(fd, int64(span.Offset), int(span.Length), protection, unix.MAP_SHARED)
 	if err != nil {
-		return nil, fmt.Errorf("can't map %d bytes: %w", stat.Size, err)
+		return nil, fmt.Errorf("can't map %d bytes: %w", span.Length, err)
 	}
 	if err := unix.Madvise(memory, unix.MADV_DONTFORK); err != nil {
 		return nil, errors.Join(err, unix.Munmap(memory))
@@ -28,36 +23,47 @@ func mapFile(fd, protection int) ([]byte, error) {
 	return memory, nil
 }
 
-func mapView(tableFD, payloadFD, tableProtection int) (*View, error) {
-	table, err := mapFile(tableFD, tableProtection)
+func fileSize(fd int) uint64 {
+	var stat unix.Stat_t
+	_ = unix.Fstat(fd, &stat) // a size of 0 fails soon enough
+	return uint64(stat.Size)
+}
+
+// mapView maps a segment. If payload is set the table is new, and is told of it.
+func mapView(tableFD, payloadFD int, payload *object.Range) (_ *View, err error) {
+	protection := unix.PROT_READ
+	if payload != nil {
+		protection |= unix.PROT_WRITE
+	}
+	table, err := mapFile(tableFD, object.Range{Length: fileSize(tableFD) &^ (8*unitWords - 1)}, protection)
 	if err != nil {
 		return nil, err
 	}
-	payload, err := mapFile(payloadFD, unix.PROT_READ|unix.PROT_WRITE)
-	if err != nil {
-		return nil, errors.Join(err, unix.Munmap(table))
+	v := &View{table: unsafe.Slice((*uint64)(unsafe.Pointer(&table[0])), len(table)/8)}
+	defer func() {
+		if err != nil {
+			v.Close()
+		}
+	}()
+	if payload != nil {
+		v.table[0], v.table[1], v.table[2] = tableMagic, payload.Offset, payload.Length
 	}
-	_ = unix.Madvise(payload, unix.MADV_HUGEPAGE) // heeded where the host allows it for shared memory
-	units := len(table) / (8 * unitWords)
-	return &View{
-		table:   unsafe.Slice((*uint64)(unsafe.Pointer(&table[0])), units*unitWords),
-		payload: payload,
-		pages:   make(pageMap, len(payload)/stretchBytes/64+1),
-	}, nil
+	span := object.Range{Offset: v.table[1], Length: v.table[2]}
+	if v.table[0] != tableMagic {
+		return nil, object.Errorf(object.BadVersion, "the segment has a layout that this release can't read")
+	} else if !span.Within(fileSize(payloadFD)) {
+		return nil, object.Errorf(object.Invalid, "the file ends before offset %d", span.End())
+	}
+	if v.payload, err = mapFile(payloadFD, span, unix.PROT_READ|unix.PROT_WRITE); err != nil {
+		return nil, err
+	}
+	_ = unix.Madvise(v.payload, unix.MADV_HUGEPAGE) // heeded where the host allows it for shared memory
+	v.pages = make(pageMap, len(v.payload)/stretchBytes/64+1)
+	return v, nil
 }
 
 // Attach maps the files of Segment.Share. The caller may then close them.
-func Attach(tableFD, payloadFD int) (*View, error) {
-	v, err := mapView(tableFD, payloadFD, unix.PROT_READ)
-	if err != nil {
-		return nil, err
-	}
-	if len(v.table) == 0 || v.table[0] != tableMagic {
-		v.Close()
-		return nil, object.Errorf(object.BadVersion, "the segment has a layout that this release can't read")
-	}
-	return v, nil
-}
+func Attach(tableFD, payloadFD int) (*View, error) { return mapView(tableFD, payloadFD, nil) }
 
 // Close unmaps the view. Nothing may be using it.
 func (v *View) Close() {

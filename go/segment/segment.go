@@ -44,23 +44,44 @@ func New(size uint64) (*Segment, error) {
 		return nil, object.Errorf(object.Invalid, "the segment size %s is larger than %s, %s",
 			humanize.IBytes(size), name, humanize.IBytes(limit))
 	}
+	return open(object.Range{Length: size}, func() (int, error) { return createFile("mooncake_go payload", size) })
+}
+
+// OverFile returns a segment whose payload is a span of an existing file, such
+// as one on hugetlbfs. What the span held is overwritten.
+func OverFile(path string, span object.Range) (*Segment, error) {
+	if span.Offset%uint64(os.Getpagesize()) != 0 {
+		return nil, object.Errorf(object.Invalid, "the offset %d is not on a page boundary", span.Offset)
+	}
+	return open(span, func() (int, error) {
+		fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return -1, object.Errorf(object.Invalid, "can't open %q: %w", path, err)
+		}
+		guest.Own(fd)
+		return fd, nil
+	})
+}
+
+func open(payload object.Range, openPayload func() (int, error)) (*Segment, error) {
+	size := payload.Length
 	if size < object.Granule {
 		return nil, object.Errorf(object.Invalid, "the segment size %d is below the least, %d bytes", size, object.Granule)
 	}
 	size -= size % object.Granule
+	payload.Length = size
 	s := &Segment{tableFD: -1, payloadFD: -1, usedUnits: 1}
 	var err error
 	if s.tableFD, err = createFile("mooncake_go table", min(object.Footprint(size/2)+tableSpareBytes, maxTableBytes)); err == nil {
-		s.payloadFD, err = createFile("mooncake_go payload", size)
+		s.payloadFD, err = openPayload()
 	}
 	if err == nil {
-		s.View, err = mapView(s.tableFD, s.payloadFD, unix.PROT_READ|unix.PROT_WRITE)
+		s.View, err = mapView(s.tableFD, s.payloadFD, &payload)
 	}
 	if err != nil {
 		s.closeFiles()
 		return nil, fmt.Errorf("can't create a segment of %s: %w", humanize.IBytes(size), err)
 	}
-	s.table[0] = tableMagic
 	// Our mapping stays writable, and no later one can be. It takes Linux 5.1.
 	_, _ = unix.FcntlInt(uintptr(s.tableFD), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE)
 	s.space.release(object.Range{Length: size})

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// tableMagic opens the table. Its last byte is the layout's version.
+	// tableMagic opens the table, before the payload's offset and size in its file. Its last byte is the layout's version.
 	tableMagic = 0x01_6f675f6e6f6f6d // "moon_go", 1
 
 	unitWords   = 8 // a record starts on a cache line
@@ -82,6 +82,9 @@ func (v *View) Find(stamp object.Stamp, size uint64) (Allocation, bool) {
 	}, true
 }
 
+// Stamp is the stamp that a was found by.
+func (a Allocation) Stamp() object.Stamp { return a.stamp }
+
 // Intact reports whether the stamp is still there, and so whether everything
 // read from a until now was the object's.
 func (a Allocation) Intact() bool {
@@ -120,4 +123,15 @@ func fence() {
 	var word atomic.Uint32
 	word.Store(1)
 	word.Load()
+}
+
+// Checksums computes the checksum of each part of a, which must be stable.
+func (a Allocation) Checksums(size uint64) []uint64 {
+	sums := make([]uint64, 0, len(a.Sums))
+	var pieces object.Buffers
+	for step := range object.Steps([]object.Range{{Length: size}}, size) {
+		pieces, _ = a.Append(pieces[:0], step.Range)
+		sums = append(sums, pieces.Checksum())
+	}
+	return sums
 }

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"log/slog"
 	"time"
@@ -25,6 +26,7 @@ const (
 // Settings open a Store. include/mooncake_go.h says what each means.
 type Settings struct {
 	Master      string       `json:"master"`
+	ViaNode     string       `json:"via_node"`
 	SegmentSize *Size        `json:"segment_size"`
 	Host        string       `json:"host"`
 	AutoPort    bool         `json:"auto_port"`
@@ -65,6 +67,7 @@ type Store struct {
 	address      string         // the master's
 	name         string
 	segmentBytes uint64
+	mounts       mounts
 }
 
 // Open opens a store.
@@ -76,6 +79,13 @@ func Open(interrupt client.Interrupt, s Settings) (*Store, error) {
 		return nil, err
 	}
 	logAsGuest(shared.logLevel)
+	if s.ViaNode != "" {
+		access := shared.access
+		access.Token = cmp.Or(s.Token, access.Token)
+		if s.Master, err = masterOf(interrupt, s.ViaNode, access); err != nil {
+			return nil, err
+		}
+	}
 	plan, err := s.plan(shared.access, &notes)
 	if err != nil {
 		return nil, err
@@ -98,6 +108,7 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 		p.client.Master.Address = store.master.Address()
 	}
 	store.address, p.node.Master = p.client.Master.Address, p.client.Master
+	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, DataPorts: p.node.DataPorts, Kernel: p.node.Kernel}
 	if store.Client, err = client.Open(interrupt, p.client); err != nil {
 		return nil, err
 	}
@@ -149,6 +160,7 @@ func (s *Store) Close() {
 	if s.Client != nil {
 		s.Client.Close()
 	}
+	s.mounts.close()
 	if s.node != nil {
 		s.node.Close()
 	}

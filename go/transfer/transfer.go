@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -123,8 +124,17 @@ func (p *Peers) readFrom(d guest.Deadline, r route, fetches []Fetch) {
 	}
 }
 
-// Write sends each write to its node, and sets its outcome.
-func (p *Peers) Write(d guest.Deadline, nodes []object.NodeID, writes []transport.Write) {
+// Write takes each write to its node with one of transport.Link's methods, and sets its outcome.
+func (p *Peers) Write(d guest.Deadline, method func(transport.Link, guest.Deadline, []transport.Write), nodes []object.NodeID, writes []transport.Write) {
+	send(p, d, method, nodes, writes, func(w *transport.Write) *error { return &w.Err })
+}
+
+// Patch takes each patch to its node, and sets its outcome.
+func (p *Peers) Patch(d guest.Deadline, nodes []object.NodeID, patches []transport.Patch) {
+	send(p, d, transport.Link.Patch, nodes, patches, func(p *transport.Patch) *error { return &p.Err })
+}
+
+func send[T any](p *Peers, d guest.Deadline, method func(transport.Link, guest.Deadline, []T), nodes []object.NodeID, items []T, outcome func(*T) *error) {
 	var all routes
 	for i, node := range nodes {
 		all.add(node, i)
@@ -134,20 +144,21 @@ func (p *Peers) Write(d guest.Deadline, nodes []object.NodeID, writes []transpor
 	} else {
 		d = d.WithPatience(lastPatience)
 	}
-	if err := all.each(d, func(r route) {
-		own := make([]transport.Write, len(r.items))
+	panicked := all.each(d, func(r route) {
+		own := make([]T, len(r.items))
 		for j, i := range r.items {
-			own[j] = writes[i]
+			own[j] = items[i]
 		}
-		if link, err := p.link(d, r.node); err != nil {
-			transport.FailWrites(own, err)
-		} else {
-			link.Write(d, own)
+		link, err := p.link(d, r.node)
+		if err == nil {
+			method(link, d, own)
 		}
 		for j, i := range r.items {
-			writes[i].Stamp, writes[i].Err = own[j].Stamp, p.blame(r.node, own[j].Err)
+			items[i] = own[j]
+			*outcome(&items[i]) = p.blame(r.node, cmp.Or(err, *outcome(&own[j])))
 		}
-	}); err != nil {
-		transport.FailWrites(writes, err)
+	})
+	for i := 0; panicked != nil && i < len(items); i++ {
+		*outcome(&items[i]) = panicked
 	}
 }

@@ -251,3 +251,29 @@ func TestAReadThatTimesOutNeverTouchesItsBufferAgain(t *testing.T) {
 		require.Equal(t, -1, bytes.IndexByte(got, 1))
 	})
 }
+
+func TestAWriteMaySpanCalls(t *testing.T) {
+	conform(t, func(t *testing.T, r *rig) {
+		const size = 5<<20 + 3
+		random := rand.New(rand.NewPCG(5, 5))
+		value, got := noise(random, size), make([]byte, size)
+		writes := []transport.Write{r.writeOf(object.Buffers{value})}
+		r.link.Reserve(soon(), writes)
+		require.NoError(t, writes[0].Err)
+		for _, span := range []object.Range{{Offset: 1000, Length: size - 1000}, {Length: 1001}} {
+			patch := readOf(writes[0], shatter(random, value[span.Offset:span.End()]))
+			patch.Ranges = []object.Range{span}
+			unknown := patch
+			unknown.Version.Counter++
+			patches := []transport.Patch{unknown, patch}
+			r.link.Patch(soon(), patches)
+			require.ErrorIs(t, patches[0].Err, object.Stale)
+			require.NoError(t, patches[1].Err)
+		}
+		r.link.Finish(soon(), writes)
+		reads := []transport.Read{readOf(writes[0], object.Buffers{got})}
+		r.link.Read(soon(), reads)
+		require.NoError(t, reads[0].Err)
+		require.True(t, bytes.Equal(value, got))
+	})
+}

@@ -51,7 +51,7 @@ type rig struct {
 func newRig(t *testing.T, connect connector) *rig {
 	memory, err := segment.New(segmentBytes)
 	require.NoError(t, err)
-	r := &rig{host: &host{memory: memory}}
+	r := &rig{host: &host{memory: memory, stamps: map[object.Version]object.Stamp{}}}
 	r.link, r.stop = connect(t, r.host)
 	t.Cleanup(func() {
 		r.link.Close()
@@ -88,6 +88,7 @@ func forbiddenMemory(t *testing.T, size int) []byte {
 type host struct {
 	mu        sync.Mutex
 	memory    *segment.Segment
+	stamps    map[object.Version]object.Stamp
 	stored    sync.Map     // of storedBytes, by version
 	stall     sync.RWMutex // held to make the host slow
 	abandoned atomic.Int64
@@ -102,7 +103,7 @@ func (h *host) Open(_ guest.Deadline, objects []wire.WriteObject) (opened wire.S
 	defer h.mu.Unlock()
 	for _, o := range objects {
 		stamp, ok := h.memory.Allocate(o.Size)
-		opened.Stamps = append(opened.Stamps, stamp)
+		h.stamps[o.Version], opened.Stamps = stamp, append(opened.Stamps, stamp)
 		opened.Codes = append(opened.Codes, map[bool]object.Code{false: object.NoSpace}[ok])
 	}
 	return opened
@@ -121,6 +122,14 @@ func (h *host) Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint
 			h.abandoned.Add(1)
 		}
 	}
+}
+
+func (h *host) Rest(object.Version) {}
+
+func (h *host) Resume(version object.Version, size uint64) (segment.Allocation, bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.memory.Find(h.stamps[version], size)
 }
 
 func (h *host) free(stamp object.Stamp) {

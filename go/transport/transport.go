@@ -15,6 +15,11 @@ import (
 type Link interface {
 	Read(d guest.Deadline, reads []Read)
 	Write(d guest.Deadline, writes []Write)
+	// A write that spans calls is reserved, patched until every byte is
+	// covered, and finished. From is unused, and Finish gives the Stamp.
+	Reserve(d guest.Deadline, writes []Write)
+	Patch(d guest.Deadline, patches []Patch)
+	Finish(d guest.Deadline, writes []Write)
 	Close()
 }
 
@@ -31,6 +36,9 @@ type Read struct {
 	Err    error
 	Staged uint64 // the most payload that was held in a buffer of the link's
 }
+
+// A Patch is a Read in reverse: it copies from Into to ranges of a reserved object.
+type Patch = Read
 
 // A Write copies a whole object to a node, and seals it there.
 type Write struct {
@@ -52,6 +60,10 @@ type Host interface {
 	// turn, and updates opened. With no checksums it abandons the write: the
 	// writer must by then be unable to touch the memory.
 	Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint64)
+	// Rest leaves an open write with no writer, so that a drop frees it at once.
+	// Resume counts one in again, unless it has been dropped or sealed.
+	Rest(version object.Version)
+	Resume(version object.Version, size uint64) (segment.Allocation, bool)
 	// OpenStored opens the copy of an object on the node's SSD.
 	OpenStored(version object.Version, size uint64) (Stored, error)
 }

@@ -19,6 +19,11 @@ const (
 	KindCacheStats                      // Empty, CacheStats
 	KindSessionStats                    // Subject, SessionStats
 	KindReleaseSession                  // Subject, Count
+	KindRemoveMatching                  // Remove, whose one key is a pattern; Count
+	KindHold                            // PutStart, Grants
+	KindHoldEnd                         // HoldEnd, Outcomes
+	KindTaskStart                       // TaskStart, TaskID
+	KindTaskQuery                       // TaskID, Task
 )
 
 // KeepLocations is how long after sending a Lookup a client may start reads
@@ -141,6 +146,14 @@ type PutEnd struct {
 	Stamps Packed[object.Stamp] `msgpack:"stamps"`
 }
 
+// A HoldEnd ends some of the writes that were granted to a KindHold on its
+// connection. Those need no PutEnd, and may outlast other requests.
+type HoldEnd struct {
+	Versions Packed[object.Version] `msgpack:"versions"`
+	Counts   Packed[uint32]         `msgpack:"counts"` // of each one's nodes
+	Stamps   Packed[object.Stamp]   `msgpack:"stamps"`
+}
+
 // Outcomes has a code for each key of a request.
 type Outcomes struct {
 	Codes Packed[object.Code] `msgpack:"codes"`
@@ -151,6 +164,31 @@ type Remove struct {
 	Tenant string  `msgpack:"tenant"`
 	Keys   Strings `msgpack:"keys"`
 	Force  bool    `msgpack:"force,omitempty"`
+	// Segment, if set, has only its replicas dropped.
+	Segment string `msgpack:"segment,omitempty"`
+}
+
+// A TaskStart asks for an object to be copied to segments or, from Source, moved to one.
+type TaskStart struct {
+	Tenant  string  `msgpack:"tenant"`
+	Key     string  `msgpack:"key"`
+	Source  string  `msgpack:"source,omitempty"`
+	Targets Strings `msgpack:"targets"`
+}
+
+// A TaskID names a task, or a drain job.
+type TaskID struct {
+	High uint64 `msgpack:"high"`
+	Low  uint64 `msgpack:"low"`
+}
+
+// A Task is how a copy or a move stands.
+type Task struct {
+	Type      string `json:"type" msgpack:"type"`
+	Status    string `json:"status" msgpack:"status"`
+	CreatedAt int64  `json:"created_at_ms_epoch" msgpack:"created_at"`
+	UpdatedAt int64  `json:"last_updated_at_ms_epoch" msgpack:"updated_at"`
+	Message   string `json:"message" msgpack:"message"`
 }
 
 // A Subject names a tenant, and perhaps one of its keys or sessions.

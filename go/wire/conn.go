@@ -44,6 +44,14 @@ type Failure struct {
 	Message string      `msgpack:"message"`
 }
 
+// ErrRefused marks an error that a peer sent as its Failure.
+var ErrRefused = errors.New("refused")
+
+type refusal string
+
+func (r refusal) Error() string      { return string(r) }
+func (refusal) Is(target error) bool { return target == ErrRefused }
+
 // Empty is a message with no fields.
 type Empty struct{}
 
@@ -52,6 +60,8 @@ type Conn struct {
 	*socket.Conn
 	// Capabilities are the optional features that both ends have.
 	Capabilities []string
+	// WantsMaster says that the peer dialled AnyNode.
+	WantsMaster bool
 
 	limit   uint32
 	body    []byte
@@ -152,7 +162,7 @@ func (c *Conn) Receive(want Kind, message any) error {
 	if err := c.Decode(&failure); err != nil {
 		return err
 	}
-	return object.Errorf(min(failure.Code, object.Internal), "%s", failure.Message)
+	return object.Errorf(min(failure.Code, object.Internal), "%w", refusal(failure.Message))
 }
 
 // Call sends a request and reads its reply.

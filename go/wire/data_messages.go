@@ -19,6 +19,13 @@ const (
 	KindOpen
 	// KindSeal is a Seal. After a KindOpen its reply is Stamps.
 	KindSeal
+	// KindReserve is a Write whose payload will come in patches, on any
+	// connections. The reply is Stamps.
+	KindReserve
+	// KindPatch is a Read in reverse: the ranges' bytes follow it. The reply is Outcomes.
+	KindPatch
+	// KindFinish is a Write that seals what was reserved. The reply is Stamps.
+	KindFinish
 )
 
 // A Read asks for ranges of objects.

@@ -104,7 +104,9 @@ func agree(client, server *hello) error {
 			server.Release, server.OldestProtocol, server.NewestProtocol)
 	case client.Node == 0 && server.Node != 0:
 		return object.Errorf(object.Invalid, "the address is a storage node's, not a master's")
-	case client.Node != server.Node:
+	case client.Node == AnyNode && server.Node == 0:
+		return object.Errorf(object.Invalid, "the address is a master's, not a storage node's")
+	case client.Node != server.Node && client.Node != AnyNode:
 		return object.Errorf(object.Transfer, "node %s is no longer at the address", client.Node)
 	case client.Challenge == "" && server.Challenge != "":
 		return object.Errorf(object.Denied, "the server needs a token: set MOONCAKE_GO_TOKEN")
@@ -115,11 +117,15 @@ func agree(client, server *hello) error {
 }
 
 func (c *Conn) admit(peer *hello) {
-	c.limit = MaxFrameBytes
+	c.limit, c.WantsMaster = MaxFrameBytes, peer.Node == AnyNode
 	c.Capabilities = slices.DeleteFunc(peer.Capabilities, func(name string) bool {
 		return !slices.Contains(capabilities, name)
 	})
 }
+
+// AnyNode is dialled to ask whichever node is at an address for its master's.
+// The node answers at once with a Subject, whose Name is that address.
+const AnyNode object.NodeID = 2 // nodes draw odd numbers
 
 // An Endpoint is a master, or one incarnation of a node.
 type Endpoint struct {

@@ -53,8 +53,9 @@ const (
 	Offload
 	// OffloadNow is Offload for an object whose memory puts are waiting for.
 	OffloadNow
-	// Promote copies an object from SSD to memory.
-	Promote
+	// Fetch copies an object into memory from the next of Commands.Sources,
+	// which may be the node's own SSD.
+	Fetch
 	// Publish copies an object from memory to the shared filesystem.
 	Publish
 	// Unpublish deletes an object's file from the shared filesystem.
@@ -64,7 +65,7 @@ const (
 )
 
 // TakesMeta reports whether a command comes with the next of Commands.Metas.
-func (a Action) TakesMeta() bool { return a == Confirm || a == Promote }
+func (a Action) TakesMeta() bool { return a == Confirm || a == Fetch }
 
 // A Command is one action on one version.
 type Command struct {
@@ -76,6 +77,8 @@ type Command struct {
 type Commands struct {
 	Commands Packed[Command] `msgpack:"commands,omitempty"`
 	Metas    Strings         `msgpack:"metas,omitempty"` // object.Meta encodings
+	Sources  Packed[Replica] `msgpack:"sources,omitempty"`
+	Members  *Members        `msgpack:"members,omitempty"` // set if there are Sources
 	// Erasures, if set, is to be echoed once these commands' erasures are durable.
 	Erasures uint64 `msgpack:"erasures,omitempty"`
 	// Synced, if set, says that the node has now been told of every removal up
@@ -110,6 +113,8 @@ type News struct {
 type NodeStatus struct {
 	// Stranded is memory that the master has given up, but a stalled writer may still touch.
 	Stranded uint64 `msgpack:"stranded,omitempty"`
+	// Retiring asks for no new objects.
+	Retiring bool `msgpack:"retiring,omitempty"`
 	// SSDCapacity is 0 without a working disk.
 	SSDCapacity uint64 `msgpack:"ssd_capacity,omitempty"`
 	SSDUsed     uint64 `msgpack:"ssd_used,omitempty"`

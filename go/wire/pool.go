@@ -45,20 +45,22 @@ func (p *Pool) Use(d guest.Deadline, exchange func(*Conn) error) error {
 		if err = p.lend(c, exchange); err == nil {
 			return nil
 		}
-		if p.failed(err); !pooled || object.CodeOf(err) != object.Unreachable {
+		if err = p.failed(err); !pooled || object.CodeOf(err) != object.Unreachable {
 			return err
 		}
 	}
 }
 
-func (p *Pool) lend(c *Conn, exchange func(*Conn) error) (err error) {
-	err = object.Internal // what remains if exchange panics
+func (p *Pool) lend(c *Conn, exchange func(*Conn) error) error {
+	sound := false // also if exchange panics
 	defer func() {
-		if err != nil || !p.keep(c) {
+		if !sound || !p.keep(c) {
 			c.Close()
 		}
 	}()
-	return exchange(c)
+	err := exchange(c)
+	sound = err == nil
+	return err
 }
 
 func (p *Pool) take(d guest.Deadline) (c *Conn, pooled bool, err error) {

@@ -17,7 +17,8 @@ func (e Endpoint) Serve(handle func(*Conn) error) (*socket.Server, error) {
 	return socket.Serve(e.Network, e.Address, func(s *socket.Conn) {
 		c := newConn(s)
 		err := e.welcome(c)
-		if err == nil {
+		admitted := err == nil
+		if admitted {
 			err = handle(c)
 		}
 		// After a broken or stalled write the peer may be expecting payload,
@@ -25,7 +26,8 @@ func (e Endpoint) Serve(handle func(*Conn) error) (*socket.Server, error) {
 		if err == nil || errors.Is(err, object.Unreachable) || errors.Is(err, object.Timeout) {
 			return
 		}
-		if complaints.Allow() {
+		// A request that fails is its caller's business. A peer that can't get in is the operator's.
+		if (!admitted || errors.Is(err, ErrMalformed)) && complaints.Allow() {
 			slog.Warn("refused a peer", "peer", s.PeerIP(), "cause", err)
 		}
 		c.SetDeadline(guest.After(time.Second))

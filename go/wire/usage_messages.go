@@ -59,10 +59,11 @@ type Report struct {
 
 // A Use is one completed read.
 type Use struct {
-	Counter uint64 // of the version read, since Entry may have been reused
-	Entry   uint32
-	Tier    object.Tier
-	_       [3]byte
+	Counter   uint64 // of the version read, since Entry may have been reused
+	Entry     uint32
+	Tier      object.Tier
+	Uncounted uint8 // 1 if it is no hit, though still a reason to keep the object
+	_         [2]byte
 }
 
 // Damage is a replica that failed its checksum.

@@ -80,7 +80,7 @@ type Catalog struct {
 	sweeps  int // in progress; until they end, entries may be dead
 
 	writing    map[uint64]int32 // writes in flight, by their key's hash
-	batches    map[*Batch]struct{}
+	holds      map[*hold]struct{}
 	tombstones tombstones
 
 	policy   retention.Policy
@@ -117,7 +117,7 @@ func New(now Instant, config Config) (*Catalog, error) {
 		random:        rand.New(rand.NewPCG(config.Seed, 0)),
 		epochs:        []uint64{uint64(now)},
 		writing:       map[uint64]int32{},
-		batches:       map[*Batch]struct{}{},
+		holds:         map[*hold]struct{}{},
 		policy:        policy,
 		tenantsByName: map[string]*tenant{},
 	}
@@ -216,6 +216,10 @@ func (c *Catalog) seedOf(tenant string) uint64 { return xxh3.HashStringSeed(tena
 func (c *Catalog) Members() wire.Members {
 	c.lock()
 	defer c.mu.Unlock()
+	return c.members()
+}
+
+func (c *Catalog) members() wire.Members {
 	members := wire.Members{Membership: c.membership, SharedDir: c.config.SharedDir}
 	for n := range c.liveNodes {
 		members.Nodes = append(members.Nodes, n.member)

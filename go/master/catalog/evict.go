@@ -110,7 +110,7 @@ func (c *Catalog) evict(now Instant, id slab.ID) {
 	if held, _ := c.tiers(e); !held.has(object.SSD) {
 		c.offload(now, e, wire.OffloadNow)
 	}
-	if _, copying := c.tiers(e); copying.has(object.SSD) || copying.has(object.DFS) {
+	if _, copying := c.tiers(e); copying != 0 {
 		c.setState(id, leaving, 0)
 		return
 	}
@@ -121,7 +121,7 @@ func (c *Catalog) freeMemory(now Instant, id slab.ID) {
 	e, session := c.objects.At(id), c.extraOf(id).session
 	c.untrack(id)
 	c.policy.Evict(id)
-	if held, _ := c.tiers(e); held == 1<<object.Memory && session != slab.None {
+	if held, _ := c.tiers(e); held&disks == 0 && session != slab.None {
 		c.sessions.table.At(session).evictions++
 	}
 	c.forgetReplicas(now, id, func(r *replica) bool {

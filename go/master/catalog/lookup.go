@@ -30,8 +30,8 @@ func (c *Catalog) Lookup(now Instant, request *wire.Lookup) (*wire.Locations, er
 				continue
 			}
 			e, first := c.objects.At(id), len(found.Replicas)
-			for r := range c.replicas(e) {
-				found.Replicas = append(found.Replicas, wire.Replica{Node: c.nodes[r.node].member.ID, Stamp: r.stamp, Tier: r.tier})
+			for r := range c.readable(e) {
+				found.Replicas = append(found.Replicas, c.locate(r))
 			}
 			found.Objects[i] = wire.Found{
 				Version: e.version, Size: e.size, Tokens: e.tokens,
@@ -70,8 +70,8 @@ func (c *Catalog) Stat(now Instant, subject *wire.Subject) (wire.Stat, error) {
 			Tokens:     uint64(math.Round(meta.Tokens.Float())),
 			HardPinned: meta.HardPin, SoftPinned: Instant(meta.SoftPinUntil) > now,
 		}
-		held := slices.Collect(c.replicas(c.objects.At(id)))
-		slices.SortStableFunc(held, func(a, b *replica) int { return int(a.tier) - int(b.tier) })
+		held := slices.Collect(c.readable(c.objects.At(id)))
+		slices.SortStableFunc(held, byTier)
 		for _, r := range held {
 			holder := c.nodes[r.node]
 			if r.tier == object.DFS && c.shared.keeper != nil {
@@ -96,7 +96,7 @@ func (c *Catalog) Report(now Instant, report *wire.Report) error {
 		for _, use := range report.Uses {
 			c.step()
 			if id, ok := c.current(use); ok {
-				c.use(id, serial)
+				c.use(id, serial, use.Uncounted == 0)
 				c.useOnDisk(now, id, use.Tier)
 			}
 		}
@@ -112,9 +112,9 @@ func (c *Catalog) Report(now Instant, report *wire.Report) error {
 }
 
 // use counts a read of an object for its whole group, once in each report.
-func (c *Catalog) use(id slab.ID, report uint64) {
+func (c *Catalog) use(id slab.ID, report uint64, hit bool) {
 	x := c.extraOf(id)
-	if x.session != slab.None {
+	if x.session != slab.None && hit {
 		c.sessions.touch(x.session).hits++
 	}
 	if x.group != slab.None {

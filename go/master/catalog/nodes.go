@@ -17,16 +17,22 @@ type Node struct {
 	synced   object.Version // as it joined
 	alive    bool
 	refilled bool
+	draining bool
+	ready    bool // among Catalog.ready
 	heardAt  Instant
 	status   wire.NodeStatus
 
-	memory load
-	held   [object.TierCount]Holding
+	memory   load
+	held     [object.TierCount]Holding
+	replicas uint64 // incoming ones too
 }
 
 func (n *Node) free() uint64 { return n.capacity - min(n.capacity, n.memory.used+n.status.Stranded) }
 
-func (n *Node) empty() bool { return n.held == [object.TierCount]Holding{} }
+func (n *Node) empty() bool { return n.replicas == 0 }
+
+// idle reports whether n holds nothing, and is being written nothing.
+func (n *Node) idle() bool { return n.empty() && n.memory.writing == 0 }
 
 func (c *Catalog) liveNodes(yield func(*Node) bool) {
 	for _, n := range c.nodes[sharedSlot+1:] {
@@ -38,8 +44,10 @@ func (c *Catalog) liveNodes(yield func(*Node) bool) {
 
 // awaitsNodes reports whether nodes are likely to be ready in a moment.
 func (c *Catalog) awaitsNodes(now Instant) bool {
-	for range c.liveNodes {
-		return true
+	for n := range c.liveNodes {
+		if !n.refilled {
+			return true
+		}
 	}
 	return now < c.quietAt
 }
@@ -85,6 +93,26 @@ func (c *Catalog) outrank(epoch uint64) {
 // outOfReach reports whether n has missed removals that are forgotten by now.
 func (c *Catalog) outOfReach(n *Node) bool { return c.precedes(n.synced, c.tombstones.horizon) }
 
+func (c *Catalog) updateReady(n *Node) {
+	ready := n.alive && n.refilled && !n.draining && !n.status.Retiring
+	if ready && !n.ready {
+		c.ready = append(c.ready, n)
+	} else if !ready && n.ready {
+		c.ready = slices.DeleteFunc(c.ready, func(other *Node) bool { return other == n })
+	}
+	n.ready = ready
+}
+
+// named returns the live node of a segment.
+func (c *Catalog) named(segment string) (*Node, error) {
+	for n := range c.liveNodes {
+		if n.member.Name == segment {
+			return n, nil
+		}
+	}
+	return nil, object.Errorf(object.NoSegment, "there is no segment %q", segment)
+}
+
 func (c *Catalog) resize(capacity uint64) {
 	c.capacity = capacity
 	c.policy.Resize(capacity)
@@ -110,7 +138,7 @@ func (c *Catalog) leave(now Instant, n *Node, erased bool) {
 		c.quietAt = now.Add(lapse)
 	}
 	c.memory.subtract(n.memory)
-	c.ready = slices.DeleteFunc(c.ready, func(other *Node) bool { return other == n })
+	c.updateReady(n)
 	c.resize(c.capacity - n.capacity)
 	c.sweeps++
 	c.appointKeeper(now)
@@ -146,9 +174,10 @@ func (c *Catalog) Hear(now Instant, n *Node, news *wire.News) error {
 	}
 	n.erased = max(n.erased, news.Erasures)
 	if news.Refilled && n.alive && !n.refilled {
-		n.refilled, c.ready = true, append(c.ready, n)
+		n.refilled = true
 		n.signal()
 	}
+	c.updateReady(n)
 	if news.Leaving {
 		c.leave(now, n, true)
 	}

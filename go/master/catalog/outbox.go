@@ -9,6 +9,7 @@ import (
 type outbox struct {
 	commands []wire.Command
 	metas    []string
+	sources  []wire.Replica
 	wake     chan struct{}
 	closed   bool
 
@@ -29,7 +30,7 @@ func (o *outbox) signal() {
 }
 
 func (o *outbox) close() {
-	o.commands, o.metas, o.closed = nil, nil, true
+	o.commands, o.metas, o.sources, o.closed = nil, nil, nil, true
 	close(o.wake)
 }
 
@@ -60,9 +61,11 @@ func encode(meta *object.Meta) string {
 // serves as a heartbeat.
 func (c *Catalog) TakeCommands(n *Node) []wire.Commands {
 	c.lock()
-	commands, metas := n.commands, n.metas
-	n.commands, n.metas = nil, nil
-	var last wire.Commands
+	last := wire.Commands{Commands: n.commands, Metas: n.metas, Sources: n.sources}
+	n.commands, n.metas, n.sources = nil, nil, nil
+	if len(last.Sources) > 0 {
+		last.Members = new(c.members())
+	}
 	if n.taken < n.erasures {
 		n.taken, last.Erasures = n.erasures, n.erasures
 	}
@@ -72,16 +75,17 @@ func (c *Catalog) TakeCommands(n *Node) []wire.Commands {
 	c.mu.Unlock()
 
 	var messages []wire.Commands
-	for len(commands) > wire.MaxFrameKeys {
-		described := 0
-		for _, command := range commands[:wire.MaxFrameKeys] {
+	for len(last.Commands) > wire.MaxFrameKeys {
+		part := wire.Commands{Commands: last.Commands[:wire.MaxFrameKeys], Members: last.Members}
+		for _, command := range part.Commands {
 			if command.Action.TakesMeta() {
-				described++
+				part.Metas, last.Metas = append(part.Metas, last.Metas[0]), last.Metas[1:]
+			}
+			if command.Action == wire.Fetch {
+				part.Sources, last.Sources = append(part.Sources, last.Sources[0]), last.Sources[1:]
 			}
 		}
-		messages = append(messages, wire.Commands{Commands: commands[:wire.MaxFrameKeys], Metas: metas[:described]})
-		commands, metas = commands[wire.MaxFrameKeys:], metas[described:]
+		messages, last.Commands = append(messages, part), last.Commands[wire.MaxFrameKeys:]
 	}
-	last.Commands, last.Metas = commands, metas
 	return append(messages, last)
 }

@@ -32,6 +32,7 @@ type wishes struct {
 	deadline  Instant
 	preferred []*Node
 	avoid     []object.NodeID
+	only      []*Node // nil for any
 	chosen    []*Node // scratch
 }
 
@@ -57,7 +58,9 @@ func (c *Catalog) wishesOf(now Instant, request *wire.PutStart) *wishes {
 	return w
 }
 
-func (w *wishes) allows(n *Node) bool { return n.alive && !slices.Contains(w.avoid, n.member.ID) }
+func (w *wishes) allows(n *Node) bool {
+	return n.ready && !slices.Contains(w.avoid, n.member.ID) && (w.only == nil || slices.Contains(w.only, n))
+}
 
 // place returns up to w.replicas nodes with need bytes free, valid until the next call.
 func (c *Catalog) place(need uint64, w *wishes) []*Node {

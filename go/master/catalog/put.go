@@ -15,11 +15,17 @@ type Batch struct {
 	request *wire.PutStart
 	tenant  *tenant
 	hashes  []uint64
-	oldest  object.Version // no write of the batch is older
+	hold    *hold
 	grants  []wire.Grant
 	nodes   []*Node // of each grant in turn
 	codes   []object.Code
 	settled int // grants whose file on the shared filesystem is made, or never will be
+}
+
+// A hold keeps nodes from giving up on the writes of one PutStart.
+type hold struct {
+	oldest  object.Version // none of them is older
+	batches int            // that have yet to end
 }
 
 func (b *Batch) name(i int) index.Name {
@@ -56,8 +62,8 @@ func (c *Catalog) Start(now Instant, request *wire.PutStart) (*Batch, *wire.Gran
 }
 
 func (c *Catalog) start(now Instant, t *tenant, b *Batch) *wire.Grants {
-	b.tenant, b.oldest = t, c.issue()
-	c.batches[b] = struct{}{}
+	b.tenant, b.hold = t, &hold{c.issue(), 1}
+	c.holds[b.hold] = struct{}{}
 	reply, wishes := &wire.Grants{Grants: b.grants}, c.wishesOf(now, b.request)
 	for i := range b.grants {
 		c.step()
@@ -77,7 +83,7 @@ func (c *Catalog) start(now Instant, t *tenant, b *Batch) *wire.Grants {
 		reply.Nodes = append(reply.Nodes, n.member.ID)
 	}
 	if len(b.nodes) == 0 {
-		delete(c.batches, b)
+		delete(c.holds, b.hold)
 	}
 	reply.Membership = c.membership
 	return reply
@@ -87,6 +93,9 @@ func (c *Catalog) grant(now Instant, b *Batch, i int, wishes *wishes) error {
 	request, name, size := b.request, b.name(i), b.request.Sizes[i]
 	if err := cmp.Or(object.CheckKey(name.Text), object.CheckSize(size)); err != nil {
 		return err
+	}
+	if c.config.QuotaRequired && b.tenant.quota == 0 {
+		return object.Errorf(object.NoTenant, "tenant %q has no quota, and this master needs one of every writer", b.tenant.Name)
 	}
 	old := c.find(now, name)
 	if !request.Upsert && (old != slab.None || c.writing[name.Hash] > 0) {
@@ -116,6 +125,32 @@ func (c *Catalog) grant(now Instant, b *Batch, i int, wishes *wishes) error {
 	return nil
 }
 
+// Split returns a Batch for each write of b, to be ended in its place.
+func (c *Catalog) Split(b *Batch) map[object.Version]*Batch {
+	parts, nodes := map[object.Version]*Batch{}, b.nodes
+	for i, grant := range b.grants {
+		if grant.Code != object.OK {
+			continue
+		}
+		request := *b.request
+		request.Keys, request.Sizes = request.Keys[i:i+1], request.Sizes[i:i+1]
+		if len(request.Groups) > 0 {
+			request.Groups = request.Groups[i : i+1]
+		}
+		if len(request.Tokens) > 0 {
+			request.Tokens = request.Tokens[i : i+1]
+		}
+		parts[grant.Version] = &Batch{
+			request: &request, tenant: b.tenant, hashes: b.hashes[i : i+1], grants: b.grants[i : i+1], nodes: nodes[:grant.Nodes], hold: b.hold,
+		}
+		nodes = nodes[grant.Nodes:]
+	}
+	c.lock()
+	defer c.mu.Unlock()
+	b.hold.batches = len(parts)
+	return parts
+}
+
 func (c *Catalog) doneWriting(hash uint64) {
 	if writers := c.writing[hash]; writers > 1 {
 		c.writing[hash] = writers - 1
@@ -143,7 +178,9 @@ func (c *Catalog) End(now Instant, b *Batch, stamps []object.Stamp) ([]object.Co
 			c.step()
 		}
 	}
-	delete(c.batches, b)
+	if b.hold.batches--; b.hold.batches == 0 {
+		delete(c.holds, b.hold)
+	}
 	c.announce()
 	var barrier *Barrier
 	if b.request.Upsert {
@@ -253,9 +290,9 @@ func inherit(meta *object.Meta, old object.Meta, request *wire.PutStart) {
 func (c *Catalog) oldestWrite() object.Version {
 	oldest := c.latest()
 	oldest.Counter++
-	for b := range c.batches {
-		if b.oldest.Before(oldest) {
-			oldest = b.oldest
+	for h := range c.holds {
+		if h.oldest.Before(oldest) {
+			oldest = h.oldest
 		}
 	}
 	return oldest

@@ -25,6 +25,16 @@ func (c *Catalog) Remove(now Instant, request *wire.Remove) ([]object.Code, *Bar
 			case !request.Force && c.objects.At(id).leasedUntil() > now:
 				codes[i] = object.Leased
 				continue
+			case request.Segment != "":
+				codes[i] = object.NotFound
+				c.dropReplicas(now, id, func(r *replica) bool {
+					doomed := c.nodes[r.node].member.Name == request.Segment
+					if doomed {
+						codes[i] = object.OK
+					}
+					return doomed
+				})
+				continue
 			default:
 				c.erase(now, id)
 				t.Removes++

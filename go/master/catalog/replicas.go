@@ -15,10 +15,16 @@ type replica struct {
 	next    slab.ID // in Catalog.chained
 	node    uint16  // a slot of Catalog.nodes; 0 if the entry has no replica yet
 	tier    object.Tier
-	copying tierSet // where its node has been asked to copy it, and has not answered
+	copying tierSet // the disks that its node has been asked to copy it to, and has not answered for
 }
 
+// incoming is the tier of a replica that is being copied into memory. It can't
+// be read and keeps no object alive, but it holds room and hears of removals.
+const incoming = object.TierCount
+
 type tierSet uint8
+
+const disks tierSet = 1<<object.SSD | 1<<object.DFS
 
 func (s tierSet) has(tier object.Tier) bool { return s&(1<<tier) != 0 }
 
@@ -63,15 +69,16 @@ func (c *Catalog) reserve(n *Node, t *tenant, size uint64, add bool) {
 // count adds a replica to every sum that it belongs in, or takes it out.
 func (c *Catalog) count(e *entry, r *replica, add bool) {
 	n, t := c.nodes[r.node], c.tenants[e.tenant]
+	if n.replicas += signed(1, add); r.tier == incoming {
+		c.reserve(n, t, e.size, add)
+		return
+	}
 	for _, held := range [...]*Holding{&n.held[r.tier], &t.Held[r.tier]} {
 		held.Objects += signed(1, add)
 		held.Bytes += signed(e.size, add)
 	}
 	if r.copying.has(object.DFS) {
 		c.shared.arriving += signed(e.size, add)
-	}
-	if r.copying.has(object.Memory) {
-		c.reserve(n, t, e.size, add)
 	}
 	if r.tier != object.Memory {
 		return
@@ -94,6 +101,21 @@ func (c *Catalog) replicas(e *entry) iter.Seq[*replica] {
 			r = c.chained.At(r.next)
 		}
 	}
+}
+
+// readable yields the replicas that can be read.
+func (c *Catalog) readable(e *entry) iter.Seq[*replica] {
+	return func(yield func(*replica) bool) {
+		for r := range c.replicas(e) {
+			if r.tier != incoming && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+func (c *Catalog) locate(r *replica) wire.Replica {
+	return wire.Replica{Node: c.nodes[r.node].member.ID, Stamp: r.stamp, Tier: r.tier}
 }
 
 func (c *Catalog) replicaOn(e *entry, n *Node, tier object.Tier) *replica {
@@ -191,8 +213,13 @@ func (c *Catalog) forgetReplicas(now Instant, id slab.ID, gone func(*replica) bo
 			*r = replica{}
 		}
 	}
-	if changed {
-		c.reconsider(now, id)
+	if !changed {
+		return true
+	}
+	c.reconsider(now, id)
+	if held, _ := c.tiers(e); held == 1<<incoming {
+		c.erase(now, id)
+		return false
 	}
 	if e.first.node == 0 {
 		c.delete(id)

@@ -45,7 +45,8 @@ type TenantStats struct {
 
 // NodeStats describe a live node.
 type NodeStats struct {
-	Name           string
+	wire.Member
+	Draining, Idle bool
 	Used, Capacity uint64
 	Held           [object.TierCount]Holding
 	Status         wire.NodeStatus
@@ -76,7 +77,7 @@ func (c *Catalog) Stats() *Stats {
 	s.Used[object.Memory], s.Capacity[object.Memory] = c.memory.used, c.capacity
 	s.Used[object.DFS], s.Capacity[object.DFS] = c.nodes[sharedSlot].held[object.DFS].Bytes, c.sharedQuota()
 	for n := range c.liveNodes {
-		s.Nodes = append(s.Nodes, NodeStats{n.member.Name, n.memory.used, n.capacity, n.held, n.status})
+		s.Nodes = append(s.Nodes, NodeStats{n.member, n.draining, n.idle(), n.memory.used, n.capacity, n.held, n.status})
 		s.Used[object.SSD] += n.status.SSDUsed
 		s.Capacity[object.SSD] += n.status.SSDCapacity
 	}

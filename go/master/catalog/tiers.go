@@ -36,11 +36,11 @@ func (c *Catalog) useOnDisk(now Instant, id slab.ID, tier object.Tier) {
 		return
 	}
 	e := c.objects.At(id)
-	held, copying := c.tiers(e)
+	held, _ := c.tiers(e)
 	if held.has(object.DFS) {
 		c.shared.order.Use(id)
 	}
-	if tier != object.SSD || c.config.PromoteAfter == 0 || held.has(object.Memory) || copying != 0 {
+	if tier != object.SSD || c.config.PromoteAfter == 0 || held&^disks != 0 {
 		return
 	}
 	if e.diskHits = min(e.diskHits, c.config.PromoteAfter-1) + 1; e.diskHits < c.config.PromoteAfter {
@@ -62,23 +62,30 @@ func (c *Catalog) useOnDisk(now Instant, id slab.ID, tier object.Tier) {
 // promote reports whether eviction has nothing more to do for an object's promotion.
 func (c *Catalog) promote(now Instant, id slab.ID) bool {
 	e := c.objects.At(id)
-	held, copying := c.tiers(e)
+	held, _ := c.tiers(e)
 	need := object.Footprint(e.size)
-	if held.has(object.Memory) || copying != 0 || !c.fitsQuota(c.tenants[e.tenant], need) {
+	if held&^disks != 0 || !c.fitsQuota(c.tenants[e.tenant], need) {
 		return true
 	}
 	for r := range c.replicas(e) {
-		if n := c.nodes[r.node]; r.tier == object.SSD && n.alive {
+		if n := c.nodes[r.node]; r.tier == object.SSD && n.ready {
 			if n.free() < need {
 				return n.free()+n.memory.leaving >= need || n.capacity-n.memory.pinned < need
 			}
-			c.setCopying(e, r, object.Memory, true)
-			n.describe(wire.Promote, e.version, encode(new(c.describe(id))))
+			c.fetch(id, n, r)
 			c.totals.Promotions++
 			break
 		}
 	}
 	return true
+}
+
+// fetch has a node copy an object into its memory, which has room for it.
+func (c *Catalog) fetch(id slab.ID, n *Node, source *replica) {
+	meta := c.describe(id)
+	n.sources = append(n.sources, c.locate(source))
+	n.describe(wire.Fetch, meta.Version, encode(&meta))
+	c.addReplica(id, n, incoming, 0)
 }
 
 // changeKnown records n's news of an object that the catalog has: the answer
@@ -92,6 +99,10 @@ func (c *Catalog) changeKnown(now Instant, id slab.ID, n, holder *Node, change w
 			answered = true
 		}
 	}
+	if change.Tier == object.Memory && c.replicaOn(e, n, incoming) != nil {
+		answered = true
+		c.forgetReplicas(now, id, func(r *replica) bool { return r.node == n.slot && r.tier == incoming })
+	}
 	held, lost := c.replicaOn(e, holder, change.Tier) != nil, change.Lost != 0
 	switch {
 	case held && lost:
@@ -99,7 +110,9 @@ func (c *Catalog) changeKnown(now Instant, id slab.ID, n, holder *Node, change w
 		return
 	case lost && answered:
 		c.totals.FailedCopies[change.Tier]++
-	case held || lost:
+	case held:
+		c.replicaOn(e, holder, change.Tier).stamp = change.Stamp
+	case lost:
 	case expected:
 		c.addReplica(id, holder, change.Tier, change.Stamp)
 	default: // what it was copied from has been dropped meanwhile
@@ -121,11 +134,5 @@ func (c *Catalog) loseReplica(now Instant, id slab.ID, holder *Node, tier object
 	if e.first.next == slab.None && session != slab.None {
 		c.sessions.table.At(session).evictions++
 	}
-	c.forgetReplicas(now, id, func(r *replica) bool {
-		gone := r.node == holder.slot && r.tier == tier
-		if gone && r.copying.has(object.Memory) {
-			holder.command(now, e.version, wire.Evict) // nobody expects that copy any more
-		}
-		return gone
-	})
+	c.forgetReplicas(now, id, func(r *replica) bool { return r.node == holder.slot && r.tier == tier })
 }

@@ -1,6 +1,6 @@
 // Package shm moves payload by mapping the segment of a node on this host.
 // A read is one copy, and the node hears nothing of it. A write is opened at
-// the node, copied, and sealed there. Small writes and reads from SSD go over
+// the node, copied, and sealed there. Small writes, patches and reads from SSD go over
 // the node's Unix socket, as package tcp frames them.
 package shm
 
@@ -30,9 +30,9 @@ const (
 
 // A Link is a transport.Link to a node on this host.
 type Link struct {
-	endpoint wire.Endpoint
-	pool     *wire.Pool
-	stream   *tcp.Link
+	*tcp.Link // over the Unix socket
+	endpoint  wire.Endpoint
+	pool      *wire.Pool
 
 	mu      sync.Mutex
 	current *attachment // nil until needed
@@ -42,7 +42,7 @@ type Link struct {
 // NewLink returns a Link to the node at a Unix socket.
 func NewLink(endpoint wire.Endpoint) *Link {
 	pool := wire.NewPool(endpoint)
-	return &Link{endpoint: endpoint, pool: pool, stream: tcp.NewLink(pool)}
+	return &Link{endpoint: endpoint, pool: pool, Link: tcp.NewLink(pool)}
 }
 
 // Close implements transport.Link. The mapping goes when its last user is done.
@@ -52,7 +52,7 @@ func (l *Link) Close() {
 	l.closed = true
 	l.mu.Unlock()
 	l.retire(current)
-	l.stream.Close()
+	l.Link.Close()
 }
 
 func copiers() int { return min(runtime.GOMAXPROCS(0), maxCopiers) }
@@ -85,7 +85,7 @@ func (l *Link) readMixed(d guest.Deadline, reads []transport.Read) {
 			count++
 		}
 		if onDisk {
-			l.stream.Read(d, reads[:count])
+			l.Link.Read(d, reads[:count])
 		} else {
 			l.Read(d, reads[:count])
 		}
@@ -124,7 +124,7 @@ func read(view *segment.View, r *transport.Read) error {
 // Write implements transport.Link.
 func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
 	if transport.WriteBytes(writes) <= inlineBytes {
-		l.stream.Write(d, writes)
+		l.Link.Write(d, writes)
 		return
 	}
 	for _, round := range transport.Shares(writes, roundBytes, transport.WriteBytes) {

@@ -43,22 +43,30 @@ func plan(total uint64) (streams int, shareBytes uint64) {
 
 // Read implements transport.Link.
 func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
+	l.spread(d, reads, read)
+}
+
+func (l *Link) spread(d guest.Deadline, reads []transport.Read, exchange func(guest.Deadline, *wire.Conn, []transport.Read) error) {
 	streams, shareBytes := plan(transport.ReadBytes(reads))
 	transport.SpreadReads(d, reads, streams, shareBytes, func(share []transport.Read) {
-		if err := l.pool.Use(d, func(c *wire.Conn) error { return read(d, c, share) }); err != nil {
+		if err := l.pool.Use(d, func(c *wire.Conn) error { return exchange(d, c, share) }); err != nil {
 			transport.FailReads(share, err)
 		}
 	})
 }
 
-func read(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
-	request := wire.Read{Objects: make([]wire.ReadObject, len(reads)), Timeout: transport.Timeout(d)}
+func requestOf(d guest.Deadline, reads []transport.Read) *wire.Read {
+	request := &wire.Read{Objects: make([]wire.ReadObject, len(reads)), Timeout: transport.Timeout(d)}
 	for i, r := range reads {
 		request.Objects[i] = wire.ReadObject{Version: r.Version, Stamp: r.Stamp, Size: r.Size, Ranges: uint64(len(r.Ranges))}
 		request.Ranges = append(request.Ranges, r.Ranges...)
 	}
+	return request
+}
+
+func read(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
 	var preamble wire.Preamble
-	if err := c.Call(wire.KindRead, &request, &preamble); err != nil {
+	if err := c.Call(wire.KindRead, requestOf(d, reads), &preamble); err != nil {
 		return err
 	}
 	if len(preamble.Codes) != len(reads) {
@@ -67,6 +75,10 @@ func read(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
 	if err := receivePayload(d, c, reads, &preamble); err != nil {
 		return err
 	}
+	return receiveVerdicts(c, reads)
+}
+
+func receiveVerdicts(c *wire.Conn, reads []transport.Read) error {
 	var verdicts wire.Outcomes
 	if err := c.Receive(wire.KindReply, &verdicts); err != nil {
 		return err

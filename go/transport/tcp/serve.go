@@ -33,6 +33,10 @@ func Answer(host transport.Host, c *wire.Conn, kind wire.Kind) error {
 		return serveRead(host, c)
 	case wire.KindWrite:
 		return serveWrite(host, c)
+	case wire.KindPatch:
+		return servePatch(host, c)
+	case wire.KindReserve, wire.KindFinish:
+		return serveReservation(host, c, kind)
 	}
 	return wire.Unknown(kind)
 }

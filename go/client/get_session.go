@@ -8,7 +8,7 @@ import (
 	"mooncake_go/go/object"
 )
 
-// MaxSessionKeys is the most keys that one client may have in get sessions.
+// MaxSessionKeys is the most keys that one client may have in get sessions, or in put sessions.
 const MaxSessionKeys = 1 << 20
 
 // sessions fix the versions of keys that are read over several calls, layer by layer.

@@ -1,0 +1,125 @@
+package store
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"mooncake_go/go/client"
+	"mooncake_go/go/guest"
+	"mooncake_go/go/node"
+	"mooncake_go/go/object"
+	"mooncake_go/go/socket"
+	"mooncake_go/go/wire"
+)
+
+// mounts are the segments that a store lends beyond its first, each a node of its own.
+type mounts struct {
+	template node.Config
+
+	mu     sync.Mutex
+	nodes  map[*node.Node]bool // true until it is unmounted
+	closed bool
+}
+
+// Mount lends the pool size bytes of a file from offset or, with no path, of
+// new memory. It returns the segment's name.
+func (s *Store) Mount(interrupt client.Interrupt, path string, offset, size uint64) (string, error) {
+	m := &s.mounts
+	config := m.template
+	config.SegmentFile, config.SegmentOffset, config.SegmentBytes = path, offset, size
+	n, err := node.Start(guest.Deadline{At: time.Now().Add(joinTimeout), Interrupted: interrupt}, config)
+	if err != nil {
+		return "", err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		n.Close()
+		return "", object.Closed
+	}
+	if m.nodes == nil {
+		m.nodes = map[*node.Node]bool{}
+	}
+	m.nodes[n] = true
+	return n.Name(), nil
+}
+
+// Unmount takes a mounted segment back: at once, or in the background after a
+// grace period in which it is read but not written.
+func (s *Store) Unmount(name string, grace time.Duration) error {
+	m := &s.mounts
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for n, mounted := range m.nodes {
+		if !mounted || n.Name() != name {
+			continue
+		}
+		if grace == 0 {
+			delete(m.nodes, n)
+			n.Close()
+			return nil
+		}
+		m.nodes[n] = false
+		n.Retire()
+		after(grace, func() {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			delete(m.nodes, n)
+			n.Close()
+		})
+		return nil
+	}
+	return object.Errorf(object.NoSegment, "this store has mounted no segment %q", name)
+}
+
+// UnmountSSD takes the store's SSD, if it has one, out of the pool.
+func (s *Store) UnmountSSD(grace time.Duration) error {
+	if s.node == nil {
+		return nil
+	} else if grace == 0 {
+		return s.node.DetachSSD()
+	}
+	after(grace, func() {
+		if err := s.node.DetachSSD(); err != nil && object.CodeOf(err) != object.Closed {
+			slog.Warn("can't unmount the SSD", "cause", err)
+		}
+	})
+	return nil
+}
+
+func after(delay time.Duration, fn func()) {
+	time.AfterFunc(delay, func() { guest.Go("unmounting", fn) })
+}
+
+func (m *mounts) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for n := range m.nodes {
+		n.Close()
+	}
+	m.nodes, m.closed = nil, true
+}
+
+// masterOf asks the node at an address where its master is.
+func masterOf(interrupt client.Interrupt, address string, access wire.Access) (string, error) {
+	endpoint := wire.Endpoint{Network: "tcp", Address: address, Node: wire.AnyNode, Access: access}
+	c, err := endpoint.Dial(guest.Deadline{Patience: wire.DialPatience, Interrupted: interrupt})
+	var master wire.Subject
+	if err == nil {
+		defer c.Close()
+		err = c.Receive(wire.KindReply, &master)
+	}
+	if err != nil {
+		return "", fmt.Errorf("can't ask the node at %s for its master: %w", address, err)
+	}
+	// What is loopback to the node is the node's own host to us.
+	host, port, _ := net.SplitHostPort(master.Name)
+	if ip, _ := netip.ParseAddr(host); (ip.IsLoopback() || host == "localhost") && !socket.IsThisHost(c.PeerIP()) {
+		return net.JoinHostPort(c.PeerIP().String(), port), nil
+	}
+	return master.Name, nil
+}
