@@ -28,6 +28,7 @@ type daemonFlags struct {
 
 func (f *daemonFlags) table() settings.Table {
 	return slices.Concat(f.sharedVariables.table(), f.log.table(), settings.Directives, settings.Table{
+		settings.Ignore("there is no tab completion", "tab_completion_columns", "tab_completion_word"),
 		settings.Ignore(whyNoArena, "mmap_arena_pool_size"),
 		settings.IgnoreSwitch(whyNoArena, "use_mmap_arena_allocator"),
 	})

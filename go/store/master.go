@@ -72,7 +72,7 @@ func (f *masterFlags) start() (*master.Master, error) {
 		server.Close()
 		return nil, err
 	}
-	runtime.AddCleanup(m, (*httpServer).Close, server)
+	runtime.AddCleanup(m, (*httpServer).Close, server) // a Master tells nobody that it has closed
 	slog.Info("serving /metadata", "address", server.address, "open", f.metadata.open)
 	return m, nil
 }

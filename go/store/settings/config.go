@@ -1,5 +1,7 @@
 package settings
 
+import "strings"
+
 // readConfig returns what a config file assigns. Unknown keys are only warned
 // of, because Mooncake ignores them and so working files have them.
 func (t Table) readConfig(path string, notes *Notes) (given []assignment, err error) {
@@ -13,6 +15,9 @@ func (t Table) readConfig(path string, notes *Notes) (given []assignment, err er
 	fields, err := root.fields()
 	if err != nil {
 		return nil, err
+	}
+	if len(fields) == 0 {
+		notes.Warn(path + " has no settings")
 	}
 	for _, field := range fields {
 		setting := t.flag(field.key)
@@ -29,7 +34,7 @@ func (t Table) readConfig(path string, notes *Notes) (given []assignment, err er
 		if err != nil && setting.Support != Needless {
 			return nil, err
 		}
-		given = append(given, assignment{setting, field.key, text, field.place()})
+		given = append(given, assignment{setting, field.key, strings.TrimSpace(text), field.place()})
 	}
 	return given, nil
 }

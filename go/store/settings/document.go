@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -54,13 +55,17 @@ type value struct {
 
 var jsonStringOrFiller = regexp.MustCompile(`(?s)"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|//[^\n]*|#[^\n]*|/\*.*?\*/|\t`)
 
-// plainJSON blanks the comments and tabs of JSON, which makes it YAML, and keeps its lines.
-func plainJSON(text string) string {
+// jsonAsYAML blanks comments and tabs, and respells the escapes that YAML lacks. It keeps the lines.
+func jsonAsYAML(text string) string {
 	return jsonStringOrFiller.ReplaceAllStringFunc(text, func(match string) string {
-		if match[0] == '"' || match[0] == '\'' {
-			return match
+		var decoded string
+		switch {
+		case match[0] != '"' && match[0] != '\'':
+			return " " + strings.Repeat("\n", strings.Count(match, "\n"))
+		case json.Unmarshal([]byte(match), &decoded) == nil:
+			return strconv.Quote(decoded)
 		}
-		return " " + strings.Repeat("\n", strings.Count(match, "\n"))
+		return match
 	})
 }
 
@@ -73,7 +78,7 @@ func readDocument(path string) (value, error) {
 	}
 	isJSON := strings.HasPrefix(strings.ToLower(filepath.Ext(path)), ".json")
 	if isJSON {
-		text = plainJSON(text)
+		text = jsonAsYAML(text)
 	}
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
@@ -137,5 +142,5 @@ func (v value) text() (string, error) {
 	case isGarbled(v.Value):
 		return "", v.errorf("%s is not UTF-8", v.key)
 	}
-	return strings.TrimSpace(v.Value), nil
+	return v.Value, nil
 }

@@ -66,7 +66,8 @@ func (t Table) Misspelt(env Env, prefix string) (notes Notes) {
 		if slices.ContainsFunc(known, func(pattern string) bool { return matches(pattern, name) }) {
 			continue
 		}
-		if _, edits := nearest(name, known); edits <= slipEdits || strings.HasPrefix(name, prefix) {
+		// Short names that are alike may be another program's.
+		if _, edits := nearest(name, known); edits <= min(slipEdits, len(name)/10) || strings.HasPrefix(name, prefix) {
 			notes.Warn(name + " is an unknown variable" + suggest("", name, known))
 		}
 	}

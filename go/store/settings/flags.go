@@ -48,7 +48,7 @@ func (c *commandLine) read(args []string) error {
 	}
 	for _, name := range c.unknown {
 		if !slices.Contains(c.excused, name) && !slices.Contains(c.excused, strings.TrimPrefix(name, "no")) {
-			return object.Errorf(object.Invalid, "%s (--helpfull lists the known ones)", c.describeUnknown(name))
+			return object.Errorf(object.Invalid, "%s (see --help)", c.describeUnknown(name))
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -13,15 +14,12 @@ const (
 // suggest returns a clause with the known name that was probably meant, or nothing.
 func suggest(prefix, name string, known []string) string {
 	best, edits := nearest(name, known)
-	if edits > max(slipEdits, len(name)/4) {
-		best = ""
-		for _, candidate := range known { // a word may have been left out
-			if len(name) > 2*slipEdits && strings.Contains(candidate, name) && (best == "" || len(candidate) < len(best)) {
-				best = candidate
-			}
-		}
-	}
-	if best == "" {
+	// A word may have been left out.
+	longer := slices.DeleteFunc(slices.Clone(known), func(candidate string) bool { return !strings.Contains(candidate, name) })
+	switch {
+	case edits > slipEdits && len(name) > 2*slipEdits && len(longer) > 0:
+		best, _ = nearest(name, longer)
+	case edits > max(slipEdits, len(name)/4):
 		return ""
 	}
 	return "; did you mean " + prefix + best + "?"

@@ -24,7 +24,7 @@ def _serve(daemon: Daemon, args: list[str]) -> None:
         common = usage(daemon).partition("\n\n")[0]
         print(f"usage: mooncake-go {daemon} [FLAG...]\n\n{common}\n\n--helpfull lists the rest.")
         return
-    if flags & {"helpfull", "helpmatch", "helpon", "helppackage"}:
+    if flags & {"helpfull", "helpmatch", "helpon", "helppackage", "helpxml"}:
         print(f"usage: mooncake-go {daemon} [FLAG...]\n\n{usage(daemon).rstrip()}")
         return
     if "version" in flags:
