@@ -19,24 +19,29 @@ def random_ranges(rng, size):
     return None if rng.random() < 0.1 else [(number(), number()) for _ in range(rng.randrange(7))]
 
 
-def test_ranged_reads_equal_slicing(remote):
+def check_ranges_against_slicing(store, values):
     rng = random.Random(2)
-    values = {f"{size}": rng.randbytes(size) for size in (1, 1000, PART, 3 * PART + 17, MIB)}
-    remote.batch_put(list(values), list(values.values()))
     for _ in range(150):
         keys = rng.choices(list(values), k=rng.randint(1, 4))
         ranges = [random_ranges(rng, len(values[key])) for key in keys]
         expected = [sliced(values[key], some) for key, some in zip(keys, ranges, strict=True)]
-        assert remote.get(keys[0], ranges[0]) == expected[0], ranges[0]
-        assert remote.batch_get(keys, ranges) == expected, ranges
+        assert store.get(keys[0], ranges[0]) == expected[0], ranges[0]
+        assert store.batch_get(keys, ranges) == expected, ranges
 
         cuts = [rng.randint(0, len(value)) for value in expected]
         buffers = [
             [bytearray(cut), bytearray(len(value) - cut)]
             for cut, value in zip(cuts, expected, strict=True)
         ]
-        assert remote.batch_get_into(keys, buffers, ranges) == list(map(len, expected)), ranges
+        assert store.batch_get_into(keys, buffers, ranges) == list(map(len, expected)), ranges
         assert [b"".join(pair) for pair in buffers] == expected, ranges
+
+
+def test_ranged_reads_equal_slicing(remote):
+    rng = random.Random(1)
+    values = {f"{size}": rng.randbytes(size) for size in (1, 1000, PART, 3 * PART + 17, MIB)}
+    remote.batch_put(list(values), list(values.values()))
+    check_ranges_against_slicing(remote, values)
 
 
 def test_no_bytes_is_not_a_miss(remote):

@@ -78,7 +78,10 @@ func (c *Catalog) count(e *entry, r *replica, add bool) {
 		held.Bytes += signed(e.size, add)
 	}
 	if r.copying.has(object.DFS) {
-		c.shared.arriving += signed(e.size, add)
+		c.shared.arriving += signed(fileBytes(e.size), add)
+	}
+	if r.tier == object.DFS {
+		c.shared.used += signed(fileBytes(e.size), add)
 	}
 	if r.tier != object.Memory {
 		return

@@ -17,8 +17,13 @@ type sharedTier struct {
 	// keeper is the node that deletes files, and that listed them when it took over.
 	keeper   *Node
 	order    retention.Policy
+	used uint64 // bytes of files
 	arriving uint64 // bytes of files being written
 }
+
+// fileBytes is at least the length of an object's file, with its checksums,
+// its header and the longest Meta.
+func fileBytes(size uint64) uint64 { return size + size/256 + 16<<10 }
 
 func (c *Catalog) openSharedTier() (err error) {
 	c.nodes = []*Node{nil, sharedSlot: {slot: sharedSlot, alive: true}}
@@ -53,7 +58,7 @@ func (c *Catalog) sharedQuota() uint64 {
 // to keep it within its quota.
 func (c *Catalog) publish(now Instant, id slab.ID) {
 	e, files := c.objects.At(id), c.nodes[sharedSlot]
-	if c.shared.keeper == nil || c.shared.arriving+e.size > c.sharedQuota() {
+	if c.shared.keeper == nil || c.shared.arriving+fileBytes(e.size) > c.sharedQuota() {
 		return
 	}
 	for r := range c.replicas(e) {
@@ -62,7 +67,7 @@ func (c *Catalog) publish(now Instant, id slab.ID) {
 			// Deletions are ordered first. A quota that was lowered is met over several puts.
 			for range stepsPerHold {
 				victim := c.shared.order.Victim()
-				if victim == slab.None || files.held[object.DFS].Bytes+c.shared.arriving <= c.sharedQuota() {
+				if victim == slab.None || c.shared.used+c.shared.arriving <= c.sharedQuota() {
 					break
 				}
 				c.order(now, files, c.objects.At(victim).version, object.DFS)

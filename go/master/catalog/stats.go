@@ -75,7 +75,7 @@ func (c *Catalog) Stats() *Stats {
 		Tombstones: uint64(c.tombstones.size),
 	}
 	s.Used[object.Memory], s.Capacity[object.Memory] = c.memory.used, c.capacity
-	s.Used[object.DFS], s.Capacity[object.DFS] = c.nodes[sharedSlot].held[object.DFS].Bytes, c.sharedQuota()
+	s.Used[object.DFS], s.Capacity[object.DFS] = c.shared.used, c.sharedQuota()
 	for n := range c.liveNodes {
 		s.Nodes = append(s.Nodes, NodeStats{n.member, n.draining, n.idle(), n.memory.used, n.capacity, n.held, n.status})
 		s.Used[object.SSD] += n.status.SSDUsed

@@ -91,7 +91,7 @@ func (c *Catalog) fetch(id slab.ID, n *Node, source *replica) {
 // changeKnown records n's news of an object that the catalog has: the answer
 // to a copy, or a loss. holder is n, or the shared filesystem.
 func (c *Catalog) changeKnown(now Instant, id slab.ID, n, holder *Node, change wire.Change) {
-	e, answered, expected := c.objects.At(id), false, !n.refilled || change.Tier == object.DFS
+	e, answered, expected := c.objects.At(id), false, !n.refilled
 	for r := range c.replicas(e) {
 		expected = expected || r.node == n.slot
 		if r.node == n.slot && r.copying.has(change.Tier) {
@@ -104,6 +104,11 @@ func (c *Catalog) changeKnown(now Instant, id slab.ID, n, holder *Node, change w
 		c.forgetReplicas(now, id, func(r *replica) bool { return r.node == n.slot && r.tier == incoming })
 	}
 	held, lost := c.replicaOn(e, holder, change.Tier) != nil, change.Lost != 0
+	if change.Tier == object.DFS {
+		// The keeper's list may have a file of ours whose deletion is on its way.
+		_, copying := c.tiers(e)
+		expected = answered || copying.has(object.DFS) || !c.issuedHere(e.version)
+	}
 	switch {
 	case held && lost:
 		c.loseReplica(now, id, holder, change.Tier)
@@ -115,8 +120,8 @@ func (c *Catalog) changeKnown(now Instant, id slab.ID, n, holder *Node, change w
 	case lost:
 	case expected:
 		c.addReplica(id, holder, change.Tier, change.Stamp)
-	default: // what it was copied from has been dropped meanwhile
-		n.command(now, e.version, wire.Drop)
+	default: // it has been dropped meanwhile, or what it was copied from has
+		c.order(now, n, e.version, change.Tier)
 	}
 	if _, copying := c.tiers(e); e.state == leaving && copying == 0 && c.protectedUntil(now, id) <= now {
 		c.freeMemory(now, id)
