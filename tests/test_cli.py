@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import mooncake_go as mg
-from support import CLI, LOOPBACK, MIB, eventually, free_port, hinted, run
+from support import CLI, LOOPBACK, MIB, ROOT, eventually, free_port, hinted, run
 
 RUN = [*CLI, "run", "--"]
 WHOSE_STORE = "import mooncake.store as s; print(s.MooncakeDistributedStore.__module__)"
@@ -77,6 +77,18 @@ def test_run_reaches_a_python_that_lacks_the_package(tmp_path):
     venv.create(tmp_path, symlinks=True)
     output = run([*RUN, tmp_path / "bin/python", "-c", WHOSE_STORE]).stdout
     assert output == "mooncake_go.compat._store\n"
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_run_reaches_worker_processes(method):
+    siblings = [f"mooncake.{name}" for name in ("async_store", "buffer_pool", "mooncake_config")]
+    command = [*RUN, sys.executable, ROOT / "tests/programs/workers.py", method, *siblings]
+    assert run(command).stdout.splitlines() == ["mooncake_go b'value'"] * 2
+
+
+def test_run_says_that_there_is_no_rest_service():
+    script = "from mooncake import BufferPool, mooncake_store_service"
+    assert "REST service" in run([*RUN, sys.executable, "-c", script], status=1).stderr
 
 
 def test_run_passes_on_the_exit_status(tmp_path):

@@ -3,8 +3,10 @@ import inspect
 
 import pytest
 
+import mooncake_go as mg
+from mooncake_go import compat
 from mooncake_go.compat import MooncakeDistributedStore
-from support import LOOPBACK, MIB, eventually, free_port
+from support import LOOPBACK, MIB, eventually, free_port, hinted, http_get, python, run
 
 INVALID, NOT_FOUND, LEASED, STALE = -600, -704, -706, -707
 
@@ -38,8 +40,7 @@ def test_setup_from_a_dict_and_again_after_close(store):
     old = MooncakeDistributedStore()
     for _ in range(2):
         assert old.health_check() == 1
-        assert old.setup(config) == 0
-        assert old.setup(config) == INVALID
+        assert old.setup(config) == old.setup(config) == 0
         assert old.health_check() == 0
         assert old.get_hostname().startswith(f"{LOOPBACK}:")
         assert old.put("key", b"x") == 0
@@ -55,6 +56,42 @@ def test_a_failed_setup_gives_a_code_and_logs_the_cause(caplog):
         old.setup(LOOPBACK, "P2PHANDSHAKE", 0, 0, "tcp", "")
     assert (old.put("key", b"x"), old.get("key"), old.is_exist("key")) == (INVALID, b"", 0)
     assert old.batch_get_into(["a", "b"], [1, 1], [0, 0]) == [INVALID] * 2
+
+
+def test_setup_takes_lmcaches_spellings(store):
+    old = MooncakeDistributedStore()
+    config = {"local_hostname": LOOPBACK, "metadata_server": "P2PHANDSHAKE", "device_name": ""}
+    assert old.setup(config | {"master_server_address": store.master_address}) == 0
+    assert old.put("key", b"value") == 0
+    assert store.get("key") == b"value"
+    old.close()
+
+
+def test_setup_can_serve_http(store):
+    old, port = MooncakeDistributedStore(), free_port()
+    arguments = LOOPBACK, "P2PHANDSHAKE", 0, 0, "tcp", "", store.master_address
+    assert old.setup(*arguments, enable_client_http_server=True, client_http_port=port) == 0
+    assert http_get(f"{LOOPBACK}:{port}", "/health")[0] == 200
+    old.close()
+
+
+def test_setup_without_a_master_or_a_node():
+    old, nowhere = MooncakeDistributedStore(), f"{LOOPBACK}:{free_port()}"
+    rest = "P2PHANDSHAKE", 0, 0, "tcp", "", nowhere
+    assert old.setup(LOOPBACK, *rest) == old.setup_dummy(0, 0, nowhere) == -1
+    assert old.setup(f"{LOOPBACK}:{free_port()}", *rest) == INVALID
+
+
+def test_a_dummy_follows_its_node_to_the_master(cluster):
+    cluster.start_master()
+    cluster.start_node()
+    old = MooncakeDistributedStore()
+    assert old.setup_dummy(0, MIB, cluster.nodes()[0]) == 0
+    pointer = old.alloc_from_mem_pool(MIB)
+    ctypes.memmove(pointer, b"value", 5)
+    assert old.register_buffer(pointer, MIB) == old.put_from("key", pointer, 5) == 0
+    old.close()
+    assert cluster.store().get("key") == b"value"
 
 
 def test_engines_can_inspect_setup():
@@ -118,6 +155,13 @@ def test_pointers(old):
     assert bytes(target) == bytes(source)
 
 
+def test_a_null_pointer_fails_only_its_key(old):
+    source, target = Memory(b"value"), Memory(b".....")
+    assert old.batch_put_from(["a", "b"], [0, source.at], [5, 5]) == [INVALID, 0]
+    assert old.batch_get_into(["b", "b"], [0, target.at], [5, 5]) == [INVALID, 5]
+    assert bytes(target) == b"value"
+
+
 def test_multi_buffers(old):
     source, target = Memory(b"0123456789"), Memory(b"." * 10)
     pointers = [[source.at + 8, source.at]]
@@ -169,3 +213,75 @@ def test_a_get_session_keeps_to_one_version(old):
     old.upsert("key", b"abcdefghij")
     assert read(0, 2) == [STALE]
     assert old.batch_get_session_end(["key"]) == 0
+
+
+def test_a_put_session_takes_ranges_in_any_order(old, remote):
+    source = Memory(b"0123456789")
+
+    def write(start, size):
+        pointers = [[source.at + start]]
+        return old.batch_put_from_multi_buffer_ranges(["key"], pointers, [[size]], [[start]])
+
+    assert old.batch_put_session_start(["key"], [10], hinted("chat", 1)) == [0]
+    assert (write(6, 4), old.is_exist("key"), write(0, 6)) == ([4], 0, [6])
+    assert old.batch_put_session_end(["key"]) == [0]
+    assert old.get("key") == bytes(source)
+    assert remote.stat("key").workload_hints == mg.WorkloadHints("chat", 1)
+    assert old.batch_put_session_start(["key"], [10]) == [-705]
+
+
+def test_replicas_are_described_and_cleared_by_segment(store):
+    old = MooncakeDistributedStore()
+    assert old.setup(LOOPBACK, "P2PHANDSHAKE", MIB, 0, "tcp", "", store.master_address) == 0
+    old.put("key", b"value", mg.ReplicateConfig(replica_num=2))
+    assert old.batch_replica_clear(["key", "absent"], store.name) == ["key"]
+    (replica,) = old.get_replica_desc("key")
+    assert (
+        replica.get_memory_descriptor().buffer_descriptor.transport_endpoint == old.get_hostname()
+    )
+    with pytest.raises(RuntimeError, match="shared filesystem"):
+        replica.get_disk_descriptor()
+    old.close()
+
+
+def test_reads_from_an_ssd_are_counted(tmp_path):
+    with mg.Master() as master:
+        old = MooncakeDistributedStore()
+        arguments = LOOPBACK, "P2PHANDSHAKE", 4 * MIB, 0, "tcp", "", master.address
+        assert old.setup(*arguments, enable_ssd_offload=True, ssd_offload_path=str(tmp_path)) == 0
+        keys = [str(i) for i in range(12)]
+        assert [old.put(key, bytes(MIB)) for key in keys] == [0] * len(keys)
+        assert old.get_offload_rpc_read_count() == 0
+        assert all(old.get_batch(keys))
+        assert old.get_offload_rpc_read_count() >= 8
+        old.close()
+
+
+def test_the_older_spelling_of_a_soft_pin(old, remote):
+    config = compat.ReplicateConfig()
+    config.with_soft_pin = True
+    assert old.put("key", b"value", config) == 0
+    assert remote.stat("key").soft_pinned
+
+
+def test_what_is_not_supported_says_so():
+    old = MooncakeDistributedStore()
+    for call, feature in (
+        (old.get_tensor_with_parallelism, "with_parallelism"),
+        (compat.ParallelAxis, "with_parallelism"),
+        (compat.EngramStore, "Engram"),
+        (compat.MooncakeDistributedNoFRegister, "NVMe-oF"),
+    ):
+        with pytest.raises(mg.UnsupportedError, match=feature):
+            call()
+
+
+def test_binding_to_a_numa_node():
+    script = """
+        mg.compat.bind_to_numa_node(4095)
+        mg.compat.bind_to_numa_node(0)
+        print(open("/proc/self/numa_maps").readline().split()[1])
+    """
+    done = run(python(script))
+    assert "node 4095" in done.stderr
+    assert done.stdout == "bind:0\n" or "node 0" in done.stderr  # A container may forbid it.

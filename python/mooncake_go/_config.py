@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -87,6 +87,16 @@ class ReplicateConfig:
     workload_hints: WorkloadHints = field(default_factory=WorkloadHints)
     token_counts: Sequence[int] | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "soft_pin_ttl_ms" and value is not None and not 0 <= value < 2**64:
+            raise TypeError(f"soft_pin_ttl_ms must be None or fit a uint64, not {value}")
+        object.__setattr__(self, name, value)
+
+    def __str__(self) -> str:
+        """Lists the fields as Mooncake does."""
+        shown = (f"{each.name}: {_spell(getattr(self, each.name))}" for each in fields(self))
+        return f"ReplicateConfig: {{ {', '.join(shown)} }}"
+
     @property
     def with_soft_pin(self) -> bool:
         """The spelling of `soft_pin_action` in Mooncake's older releases."""
@@ -95,6 +105,14 @@ class ReplicateConfig:
     @with_soft_pin.setter
     def with_soft_pin(self, pinned: bool) -> None:
         self.soft_pin_action = SoftPinAction.ENABLE if pinned else SoftPinAction.PRESERVE
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, IntEnum):
+        return value.name
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(str, value))}]"
+    return "default" if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
 # The fields of mooncake_go_put_options, in the order that the binding reads them.
@@ -133,7 +151,7 @@ def put_options(config: ReplicateConfig | None, flags: int) -> PutOptions:
         flags,
         config.replica_num,
         config.dfs_replica_num,
-        config.soft_pin_ttl_ms or 0,
+        0 if config.soft_pin_ttl_ms is None else max(config.soft_pin_ttl_ms, 1),
         hints.retention_priority,
         hints.session_id,
         (config.preferred_segment,) if config.preferred_segment else config.preferred_segments,

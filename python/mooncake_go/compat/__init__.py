@@ -4,8 +4,9 @@ Under `mooncake-go run`, `import mooncake.store` gives these.
 """
 
 from .._config import ObjectDataType, ReplicateConfig, SoftPinAction, WorkloadHints
-from ._memory import BufferHandle, MooncakeHostMemAllocator
+from ._memory import BufferHandle, MooncakeHostMemAllocator, get_alloc_func_addr, get_free_func_addr
 from ._numa import bind_to_numa_node
+from ._pool import BufferLease, BufferLeaseView, BufferPool
 from ._replicas import (
     Descriptor,
     DiskDescriptor,
@@ -14,19 +15,58 @@ from ._replicas import (
     ReplicaStatus,
 )
 from ._store import MooncakeDistributedStore
+from ._tasks import QueryTaskResponse, TaskStatus, TaskType
+from ._tensor_format import _deserialize_tensor, _serialize_tensor, _tensor_metadata_size
+from ._unsupported import (
+    EngramStore,
+    EngramStoreConfig,
+    MooncakeDistributedNoFRegister,
+    ParallelAxis,
+    ReadTarget,
+    TensorParallelism,
+)
+
+RegisteredBufferPool = BufferPool
+RegisteredBufferLease = BufferLease
+RegisteredBufferLeaseView = BufferLeaseView
 
 __all__ = [
     "BufferHandle",
+    "BufferLease",
+    "BufferLeaseView",
+    "BufferPool",
     "Descriptor",
     "DiskDescriptor",
+    "EngramStore",
+    "EngramStoreConfig",
     "MemoryDescriptor",
+    "MooncakeDistributedNoFRegister",
     "MooncakeDistributedStore",
     "MooncakeHostMemAllocator",
     "ObjectDataType",
+    "ParallelAxis",
+    "QueryTaskResponse",
+    "ReadTarget",
+    "RegisteredBufferLease",
+    "RegisteredBufferLeaseView",
+    "RegisteredBufferPool",
     "ReplicaDescriptor",
     "ReplicaStatus",
     "ReplicateConfig",
     "SoftPinAction",
+    "TaskStatus",
+    "TaskType",
+    "TensorParallelism",
     "WorkloadHints",
+    "_deserialize_tensor",
+    "_serialize_tensor",
+    "_tensor_metadata_size",
     "bind_to_numa_node",
+    "get_alloc_func_addr",
+    "get_free_func_addr",
 ]
+
+# Mooncake exports these enums' members too. TaskStatus has the last word on a shared name.
+for _enum in (ObjectDataType, ReplicaStatus, TaskType, TaskStatus):
+    globals().update(_enum.__members__)
+    __all__ += _enum.__members__

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from .. import _abi
 from .._abi import INVALID, OK
 from .._errors import ForkedError, StoreError
+from .._types import Key
 from ._memory import Regions
 
 if TYPE_CHECKING:
@@ -20,12 +21,8 @@ Rows: TypeAlias = Sequence[Sequence[int]]
 log = logging.getLogger("mooncake_go")
 
 # Where Mooncake answers with another number than the library does.
-_MOONCAKE_CODES = {
-    _abi.EXISTS: OK,
-    _abi.CLOSED: INVALID,
-    _abi.SHORT_BUFFER: INVALID,
-    _abi.BUSY: _abi.NO_SPACE,
-}
+FAILURE_CODES = {_abi.CLOSED: INVALID, _abi.SHORT_BUFFER: INVALID, _abi.BUSY: _abi.NO_SPACE}
+_MOONCAKE_CODES = {**FAILURE_CODES, _abi.EXISTS: OK}
 
 
 def failure(call: str, error: Exception) -> int:
@@ -55,17 +52,38 @@ class Client:
 
     def _results(
         self,
-        keys: Sized,
+        keys: Sequence[Key],
         call: Callable[[Handle], list[int]],
         codes: dict[int, int] = _MOONCAKE_CODES,
+        empty_key: int = INVALID,
     ) -> list[int]:
-        """Makes a call that gives a size or a code for each key."""
+        """Makes a call that gives a size or a code for each key.
+
+        To Mooncake an empty key is invalid only in a write. Elsewhere it is absent.
+        """
         if (handle := self._handle) is None:
             return [INVALID] * len(keys)
         try:
             results = call(handle)
         except ValueError as error:
             return [failure("a store call", error)] * len(keys)
-        if results and min(results) < 0:
-            return list(map(codes.get, results, results))
+        if not results or min(results) >= 0:
+            return results
+        if INVALID in results:
+            results = [code if key else empty_key for key, code in zip(keys, results, strict=True)]
+        return list(map(codes.get, results, results))
+
+    @staticmethod
+    def _by_rows(call: Callable[..., list[int]], keys: Sequence[Key], *columns: Rows) -> list[int]:
+        """Makes a call with several lists for each key. If they differ in length it fails alone."""
+        results = call(keys, *columns)
+        # The binding refuses such a call whole, so the usual one pays for no check here.
+        if not results or results[0] != INVALID or {len(keys)} != set(map(len, columns)):
+            return results
+        rows = enumerate(zip(*columns, strict=True))
+        even = [i for i, lists in rows if len(set(map(len, lists))) == 1]
+        if len(even) < len(keys):
+            retried = call(*([column[i] for i in even] for column in (keys, *columns)))
+            for i, result in zip(even, retried, strict=True):
+                results[i] = result
         return results

@@ -56,6 +56,20 @@ class MooncakeHostMemAllocator:
         return INTERNAL if _allocations.pop(ptr, None) is None else OK
 
 
+def get_alloc_func_addr() -> int:
+    """Returns the address of a C function `void *(size_t)` that allocates page-aligned memory."""
+    return _c_function("valloc")
+
+
+def get_free_func_addr() -> int:
+    """Returns the address of the C function `void (void *)` that frees it."""
+    return _c_function("free")
+
+
+def _c_function(name: str) -> int:
+    return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0
+
+
 class Regions:
     """The address ranges that a caller has registered. None overlap."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .. import _abi
-from .._abi import INVALID, OK
+from .._abi import INVALID, NOT_FOUND, OK
 from .._types import Key, Ranges
 from ._client import Client, Numbers, Rows
 from ._fragments import Read, plan, refusals
@@ -24,7 +24,7 @@ class Reads(Client):
         return self._sizes((key,))[0]
 
     def _sizes(self, keys: Sequence[Key]) -> list[int]:
-        return self._results(keys, lambda h: h.lookup(keys))
+        return self._results(keys, lambda h: h.lookup(keys), empty_key=NOT_FOUND)
 
     # Reads that return the bytes.
 
@@ -59,7 +59,9 @@ class Reads(Client):
         offsets: Rows | None = None,
         flags: int = 0,
     ) -> list[int]:
-        return self._results(keys, lambda h: h.get_to(keys, pointers, sizes, offsets, flags))
+        return self._results(
+            keys, lambda h: h.get_to(keys, pointers, sizes, offsets, flags), empty_key=NOT_FOUND
+        )
 
     def get_into(self, key: Key, buffer_ptr: int, size: int) -> int:
         return self._read_to((key,), (buffer_ptr,), (size,))[0]
@@ -77,7 +79,7 @@ class Reads(Client):
         prefer_alloc_in_same_node: bool = False,
     ) -> list[int]:
         """Scatters each object over its buffers. The nearest replica is always preferred."""
-        return self._read_to(keys, all_buffer_ptrs, all_sizes)
+        return self._by_rows(self._read_to, keys, all_buffer_ptrs, all_sizes)
 
     def get_into_ranges(
         self,
@@ -117,13 +119,18 @@ class Reads(Client):
 
     def batch_get_session_start(self, keys: Sequence[Key]) -> list[int]:
         """Fixes each key's version for `batch_get_into_multi_buffer_ranges`."""
-        return [min(size, OK) for size in self._results(keys, lambda h: h.get_session_start(keys))]
+        sizes = self._results(keys, lambda h: h.get_session_start(keys), empty_key=NOT_FOUND)
+        return [min(size, OK) for size in sizes]
 
     def batch_get_into_multi_buffer_ranges(
         self, keys: Sequence[Key], all_buffer_ptrs: Rows, all_sizes: Rows, all_src_offsets: Rows
     ) -> list[int]:
-        flags = _abi.EXACT_RANGES | _abi.IN_SESSION
-        return self._read_to(keys, all_buffer_ptrs, all_sizes, all_src_offsets, flags)
+        return self._by_rows(self._read_ranges, keys, all_buffer_ptrs, all_sizes, all_src_offsets)
+
+    def _read_ranges(
+        self, keys: Sequence[Key], pointers: Rows, sizes: Rows, offsets: Rows
+    ) -> list[int]:
+        return self._read_to(keys, pointers, sizes, offsets, _abi.EXACT_RANGES | _abi.IN_SESSION)
 
     def batch_get_session_end(self, keys: Sequence[Key]) -> int:
         handle = self._handle

@@ -87,7 +87,8 @@ class Replicas(Reads):
         return found
 
     def get_offload_rpc_read_count(self) -> int:
-        """Returns how many times this client has read from an SSD."""
+        """Returns how many objects this client has read from an SSD."""
         lines = [] if (handle := self._handle) is None else handle.metrics().splitlines()
-        samples = (line for line in lines if line.startswith("mooncake_client_ssd_reads_total"))
+        hits = (line for line in lines if line.startswith("mooncake_client_hits_total"))
+        samples = (line for line in hits if 'tier="ssd"' in line)
         return sum(int(float(sample.rpartition(" ")[2])) for sample in samples)

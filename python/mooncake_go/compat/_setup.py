@@ -47,6 +47,8 @@ def read_setup(config: Mapping[str, object]) -> tuple[dict[str, object], int]:
         "master": given["master_server_addr"],
         "segment_size": _size(given, "global_segment_size"),
         "host": given["local_hostname"],
+        "auto_port": True,
+        "http_port": _http_port(given) if _is_on(given["enable_client_http_server"]) else None,
         "protocol": given["protocol"] or None,
         "devices": None if given["rdma_devices"] == "auto-discovery" else given["rdma_devices"],
         "offload": offload,
@@ -58,6 +60,13 @@ def read_setup(config: Mapping[str, object]) -> tuple[dict[str, object], int]:
 
 def _is_on(text: str) -> bool:
     return SWITCHES.get(text.strip().lower(), False)
+
+
+def _http_port(given: Mapping[str, str]) -> int:
+    text = given["client_http_port"].strip()
+    if not text.isdecimal() or not 0 < int(text) < 1 << 16:
+        raise ValueError(f"client_http_port must be from 1 to 65535, not {text!r}")
+    return int(text)
 
 
 def _size(given: Mapping[str, str], name: str) -> int:

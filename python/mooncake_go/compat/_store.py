@@ -8,14 +8,21 @@ from .._abi import INTERNAL, INVALID, OK, TIMEOUT, UNREACHABLE
 from .._engine import open_handle
 from .._errors import StoreError
 from ._client import failure
-from ._memory import MooncakeHostMemAllocator, Regions
+from ._memory import MooncakeHostMemAllocator
+from ._mounts import Mounts
+from ._put_sessions import PutSessions
 from ._removal import Removal
 from ._replicas import Replicas
+from ._safetensors import Safetensors
 from ._setup import read_setup, without_port
-from ._writes import Writes
+from ._tasks import Tasks
+from ._transfer_engine import regions_of
+from ._unsupported import Parallelism
 
 
-class MooncakeDistributedStore(Writes, Removal, Replicas):
+class MooncakeDistributedStore(
+    Safetensors, PutSessions, Removal, Replicas, Tasks, Mounts, Parallelism
+):
     """Mooncake's client. Calls give 0, a size or a negative code; wrong types raise TypeError."""
 
     _name = ""
@@ -67,7 +74,7 @@ class MooncakeDistributedStore(Writes, Removal, Replicas):
             }
 
         try:
-            self._open(*read_setup(config))
+            self._open(*read_setup(config), engine)
         except (StoreError, ValueError) as error:
             if (code := failure("setup", error)) not in (UNREACHABLE, TIMEOUT):
                 return code
@@ -90,12 +97,14 @@ class MooncakeDistributedStore(Writes, Removal, Replicas):
         """Always fails, as Mooncake's does."""
         return failure("init_all", ValueError("it is obsolete: use setup"))
 
-    def _open(self, settings: Mapping[str, object], local_buffer_size: int) -> None:
-        if self._handle is not None:
-            raise ValueError("the store is already set up")
+    def _open(
+        self, settings: Mapping[str, object], local_buffer_size: int, engine: object = None
+    ) -> None:
+        MooncakeDistributedStore.close(self)  # A second setup replaces the first.
         handle = open_handle(self, "store", **settings)
         self._name = json.loads(handle.describe())["name"]
-        self._regions = Regions()
+        self._regions = regions_of(engine)
+        self._mounted_files, self._mounted_memory = set(), set()
         self._is_dummy, self._local_buffer_size = False, local_buffer_size
         self._handle = handle
 

@@ -16,10 +16,16 @@ class Writes(Client):
         config: ReplicateConfig | None,
         flags: int,
     ) -> int:
-        flags |= CHECK_FIRST
-        return first_failure(
-            self._results(keys, lambda h: h.put(keys, values, put_options(config, flags))[1])
-        )
+        return first_failure(self._write_each(keys, values, config, flags | CHECK_FIRST))
+
+    def _write_each(
+        self,
+        keys: Sequence[Key],
+        values: Sequence[Buffers],
+        config: ReplicateConfig | None,
+        flags: int,
+    ) -> list[int]:
+        return self._results(keys, lambda h: h.put(keys, values, put_options(config, flags))[1])
 
     def _write_parts(
         self, key: Key, parts: Sequence[Buffers], config: ReplicateConfig | None, flags: int

@@ -52,7 +52,7 @@ int parse_number(PyObject *object, const char *what, int64_t min, int64_t max, i
   return -1;
 }
 
-static int parse_size(PyObject *object, const char *what, uint64_t *size) {
+int parse_size(PyObject *object, const char *what, uint64_t *size) {
   return parse_number(object, what, 0, INT64_MAX, (int64_t *)size);
 }
 
@@ -94,6 +94,15 @@ int parse_keys(Scratch *scratch, PyObject *keys, mooncake_go_batch *batch) {
   if (!batch->keys) return -1;
   batch->count = Py_SIZE(keys);
   return 0;
+}
+
+uint64_t *parse_sizes(Scratch *scratch, PyObject *sizes, const mooncake_go_batch *batch) {
+  if (!(sizes = parallel(scratch, sizes, "sizes", batch->count, "keys"))) return NULL;
+  uint64_t *numbers = scratch_array(scratch, batch->count, sizeof *numbers);
+  for (size_t i = 0; numbers && i < batch->count; i++) {
+    if (parse_size(PyTuple_GetItem(sizes, i), "a size", &numbers[i]) < 0) return NULL;
+  }
+  return numbers;
 }
 
 static int parse_pointer(PyObject *pointer, PyObject *size, mooncake_go_span *span) {
@@ -231,25 +240,40 @@ int parse_ranges(Scratch *scratch, PyObject *ranges_per_key, const mooncake_go_b
   return 0;
 }
 
-/* Mooncake's form of ranges: each buffer is filled from an offset of its own. */
-int parse_offsets(Scratch *scratch, PyObject *offsets, const mooncake_go_batch *batch,
-                  mooncake_go_get_options *options) {
-  if (offsets == Py_None) return 0;
-  if (!(offsets = parallel(scratch, offsets, "offsets", batch->count, "keys"))) return -1;
-  Vector ranges = {0};
-  const mooncake_go_span *buffer = batch->buffers;
-  for (size_t i = 0; i < batch->count; i++) {
+static size_t count_buffers(const mooncake_go_batch *batch) {
+  size_t total = 0;
+  for (size_t i = 0; i < batch->count; i++) total += batch->buffer_counts[i];
+  return total;
+}
+
+/* Flattens a list for each key into an offset for each of the batch's buffers. */
+uint64_t *parse_offsets(Scratch *scratch, PyObject *rows, const mooncake_go_batch *batch) {
+  if (!(rows = parallel(scratch, rows, "offsets", batch->count, "keys"))) return NULL;
+  uint64_t *offsets = scratch_array(scratch, count_buffers(batch), sizeof *offsets), *next = offsets;
+  for (size_t i = 0; offsets && i < batch->count; i++) {
     size_t count = batch->buffer_counts[i];
-    PyObject *row = parallel(scratch, PyTuple_GetItem(offsets, i), "offsets", count, "pointers");
-    mooncake_go_range *added = row ? scratch_extend(scratch, &ranges, count, sizeof *added) : NULL;
-    if (!added) return -1;
-    for (size_t j = 0; j < count; j++, buffer++) {
-      if (parse_size(PyTuple_GetItem(row, j), "an offset", &added[j].offset) < 0) return -1;
-      added[j].length = buffer->size;
+    PyObject *row = parallel(scratch, PyTuple_GetItem(rows, i), "offsets", count, "pointers");
+    if (!row) return NULL;
+    for (size_t j = 0; j < count; j++) {
+      if (parse_size(PyTuple_GetItem(row, j), "an offset", next++) < 0) return NULL;
     }
   }
+  return offsets;
+}
+
+/* Mooncake's form of ranges: each buffer is filled from an offset of its own. */
+int parse_offset_ranges(Scratch *scratch, PyObject *rows, const mooncake_go_batch *batch,
+                        mooncake_go_get_options *options) {
+  if (rows == Py_None) return 0;
+  size_t count = count_buffers(batch);
+  uint64_t *offsets = parse_offsets(scratch, rows, batch);
+  if (!offsets || !(options->ranges = scratch_array(scratch, count, sizeof *options->ranges))) {
+    return -1;
+  }
+  for (size_t j = 0; j < count; j++) {
+    options->ranges[j] = (mooncake_go_range){offsets[j], batch->buffers[j].size};
+  }
   options->range_counts = batch->buffer_counts;
-  options->ranges = ranges.items;
   return 0;
 }
 

@@ -102,19 +102,24 @@ int call_returned(Call *call, int32_t code);
 /* Raises the exception for `code`, unless that is OK. */
 int call_raise(Call *call, int32_t code);
 PyObject *call_message(Call *call);
+/* Returns the library's text as a str, and frees it, also after a failure. */
+PyObject *take_text(int status, char **text);
 void close_handle(Handle *handle);
 
 /* arguments.c: Python's objects as the header's structs. */
 
 int parse_number(PyObject *object, const char *what, int64_t min, int64_t max, int64_t *number);
+int parse_size(PyObject *object, const char *what, uint64_t *size);
 int parse_text(PyObject *object, const char *what, mooncake_go_span *span);
 int parse_keys(Scratch *scratch, PyObject *keys, mooncake_go_batch *batch);
+uint64_t *parse_sizes(Scratch *scratch, PyObject *sizes, const mooncake_go_batch *batch);
 int parse_buffers(Scratch *scratch, PyObject *buffers, bool writable, mooncake_go_batch *batch);
 int parse_pointers(Scratch *scratch, PyObject *pointers, PyObject *sizes, mooncake_go_batch *batch);
 int parse_ranges(Scratch *scratch, PyObject *ranges_per_key, const mooncake_go_batch *batch,
                  mooncake_go_get_options *options);
-int parse_offsets(Scratch *scratch, PyObject *offsets, const mooncake_go_batch *batch,
-                  mooncake_go_get_options *options);
+uint64_t *parse_offsets(Scratch *scratch, PyObject *rows, const mooncake_go_batch *batch);
+int parse_offset_ranges(Scratch *scratch, PyObject *rows, const mooncake_go_batch *batch,
+                        mooncake_go_get_options *options);
 int parse_put_options(Scratch *scratch, PyObject *fields, const mooncake_go_batch *batch,
                       mooncake_go_put_options *options);
 
@@ -126,12 +131,16 @@ typedef PyObject *Method(Call *call, PyObject *const *args);
 /* objects.c */
 Method store_put, store_put_from, store_get, store_get_or_empty, store_get_arrays, store_get_into,
     store_get_to, store_exists, store_presence, store_lookup, store_get_session_start,
-    store_get_session_end, store_remove;
+    store_get_session_end, store_put_session_start, store_put_session_write, store_put_session_end,
+    store_remove, store_clear_replicas;
 
 /* control.c */
-Method open_store, open_master, open_node, usage, describe, store_remove_all, store_stat,
-    store_report_request, store_cache_stats, store_session_stats, store_release_session,
+Method open_store, open_master, open_node, usage, describe, store_remove_all, store_remove_matching,
+    store_stat, store_report_request, store_cache_stats, store_session_stats, store_release_session,
     store_metrics, store_ping;
+
+/* segments.c */
+Method store_task_start, store_task_query, store_mount, store_unmount, store_unmount_ssd;
 
 PyObject *handle_new(mooncake_go_handle id);
 

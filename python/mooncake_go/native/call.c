@@ -73,3 +73,9 @@ int call_raise(Call *call, int32_t code) {
   }
   return -1;
 }
+
+PyObject *take_text(int status, char **text) {
+  PyObject *result = status < 0 ? NULL : PyUnicode_DecodeUTF8(*text, strlen(*text), "replace");
+  if (*text) mooncake_go_free(*text);
+  return result;
+}

@@ -1,13 +1,6 @@
 /* The calls that move no objects: opening, statistics and sessions. */
 #include "binding.h"
 
-/* Returns the library's text as a str, and frees it, also after a failure. */
-static PyObject *take_text(int status, char **text) {
-  PyObject *result = status < 0 ? NULL : PyUnicode_DecodeUTF8(*text, strlen(*text), "replace");
-  if (*text) mooncake_go_free(*text);
-  return result;
-}
-
 typedef int32_t Open(mooncake_go_call *, char *, mooncake_go_handle *);
 
 static PyObject *open_with(Call *call, Open *open, PyObject *json) {
@@ -94,6 +87,18 @@ PyObject *store_release_session(Call *call, PyObject *const *args) {
 PyObject *store_remove_all(Call *call, PyObject *const *Py_UNUSED(args)) {
   uint64_t removed;
   if (CALL_OR_RAISE(call, mooncake_go_remove_all(&call->abi, call->handle->id, &removed)) < 0) {
+    return NULL;
+  }
+  return PyLong_FromUnsignedLongLong(removed);
+}
+
+PyObject *store_remove_matching(Call *call, PyObject *const *args) {
+  mooncake_go_span pattern;
+  uint64_t removed;
+  int force = PyObject_IsTrue(args[1]);
+  if (force < 0 || parse_text(args[0], "the pattern", &pattern) < 0 ||
+      CALL_OR_RAISE(call, mooncake_go_remove_matching(&call->abi, call->handle->id, pattern, force,
+                                                      &removed)) < 0) {
     return NULL;
   }
   return PyLong_FromUnsignedLongLong(removed);

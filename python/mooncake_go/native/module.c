@@ -32,8 +32,13 @@ static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObje
   X(describe, describe, 0)                         \
   X(put, store_put, 3)                             \
   X(put_from, store_put_from, 4)                   \
+  X(put_session_start, store_put_session_start, 3) \
+  X(put_session_write, store_put_session_write, 4) \
+  X(put_session_end, store_put_session_end, 2)     \
   X(remove, store_remove, 2)                       \
   X(remove_all, store_remove_all, 0)               \
+  X(remove_matching, store_remove_matching, 2)     \
+  X(clear_replicas, store_clear_replicas, 2)       \
   X(get, store_get, 2)                             \
   X(get_or_empty, store_get_or_empty, 2)           \
   X(get_arrays, store_get_arrays, 2)               \
@@ -45,6 +50,11 @@ static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObje
   X(get_session_start, store_get_session_start, 1) \
   X(get_session_end, store_get_session_end, 1)     \
   X(stat, store_stat, 1)                           \
+  X(task_start, store_task_start, 3)               \
+  X(task_query, store_task_query, 2)               \
+  X(mount, store_mount, 3)                         \
+  X(unmount, store_unmount, 2)                     \
+  X(unmount_ssd, store_unmount_ssd, 1)             \
   X(report_request, store_report_request, 4)       \
   X(cache_stats, store_cache_stats, 0)             \
   X(session_stats, store_session_stats, 1)         \

@@ -19,6 +19,10 @@ static void spread_failure(Call *call, Request *request) {
   for (size_t i = 0; i < request->batch.count; i++) request->results[i] = call->code;
 }
 
+static int32_t *new_codes(Call *call, Request *request) {
+  return scratch_array(&call->scratch, request->batch.count, sizeof(int32_t));
+}
+
 static void widen_codes(Call *call, Request *request, const int32_t *codes) {
   for (size_t i = 0; i < request->batch.count; i++) {
     request->results[i] = call->code == MOONCAKE_GO_OK ? codes[i] : call->code;
@@ -65,7 +69,7 @@ static PyObject *write_outcome(Call *call, Request *request) {
 static PyObject *put(Call *call, Request *request, PyObject *fields) {
   mooncake_go_batch *batch = &request->batch;
   mooncake_go_put_options options;
-  int32_t *codes = scratch_array(&call->scratch, batch->count, sizeof *codes);
+  int32_t *codes = new_codes(call, request);
   if (!codes || parse_put_options(&call->scratch, fields, batch, &options) < 0 ||
       CALL_LIBRARY(call, mooncake_go_put(&call->abi, call->handle->id, batch, &options, codes)) < 0) {
     return NULL;
@@ -97,13 +101,74 @@ PyObject *store_remove(Call *call, PyObject *const *args) {
   int force = PyObject_IsTrue(args[1]);
   if (force < 0 || request_init(call, args[0], &request) < 0) return NULL;
   mooncake_go_batch *batch = &request.batch;
-  int32_t *codes = scratch_array(&call->scratch, batch->count, sizeof *codes);
+  int32_t *codes = new_codes(call, &request);
   if (!codes ||
       CALL_LIBRARY(call, mooncake_go_remove(&call->abi, call->handle->id, batch, force, codes)) < 0) {
     return NULL;
   }
   widen_codes(call, &request, codes);
   return write_outcome(call, &request);
+}
+
+PyObject *store_clear_replicas(Call *call, PyObject *const *args) {
+  Request request;
+  mooncake_go_span segment;
+  int32_t *codes;
+  if (request_init(call, args[0], &request) < 0 ||
+      parse_text(args[1], "a segment's name", &segment) < 0 || !(codes = new_codes(call, &request)) ||
+      CALL_LIBRARY(call, mooncake_go_clear_replicas(&call->abi, call->handle->id, &request.batch,
+                                                    segment, codes)) < 0) {
+    return NULL;
+  }
+  widen_codes(call, &request, codes);
+  return list_results(&request, as_number);
+}
+
+/* Put sessions */
+
+PyObject *store_put_session_start(Call *call, PyObject *const *args) {
+  Request request;
+  mooncake_go_put_options options;
+  uint64_t *sizes;
+  int32_t *codes;
+  if (request_init(call, args[0], &request) < 0 ||
+      !(sizes = parse_sizes(&call->scratch, args[1], &request.batch)) ||
+      parse_put_options(&call->scratch, args[2], &request.batch, &options) < 0 ||
+      !(codes = new_codes(call, &request)) ||
+      CALL_LIBRARY(call, mooncake_go_put_session_start(&call->abi, call->handle->id, &request.batch,
+                                                       sizes, &options, codes)) < 0) {
+    return NULL;
+  }
+  widen_codes(call, &request, codes);
+  return list_results(&request, as_number);
+}
+
+PyObject *store_put_session_write(Call *call, PyObject *const *args) {
+  Request request;
+  uint64_t *offsets;
+  if (request_init(call, args[0], &request) < 0 ||
+      parse_pointers(&call->scratch, args[1], args[2], &request.batch) < 0 ||
+      !(offsets = parse_offsets(&call->scratch, args[3], &request.batch)) ||
+      CALL_LIBRARY(call, mooncake_go_put_session_write(&call->abi, call->handle->id, &request.batch,
+                                                       offsets, request.results)) < 0) {
+    return NULL;
+  }
+  spread_failure(call, &request);
+  return list_results(&request, as_number);
+}
+
+PyObject *store_put_session_end(Call *call, PyObject *const *args) {
+  Request request;
+  int32_t *codes;
+  int commit = PyObject_IsTrue(args[1]);
+  if (commit < 0 || request_init(call, args[0], &request) < 0 ||
+      !(codes = new_codes(call, &request)) ||
+      CALL_LIBRARY(call, mooncake_go_put_session_end(&call->abi, call->handle->id, &request.batch,
+                                                     commit, codes)) < 0) {
+    return NULL;
+  }
+  widen_codes(call, &request, codes);
+  return list_results(&request, as_number);
 }
 
 /* Reads */
@@ -210,7 +275,7 @@ PyObject *store_get_to(Call *call, PyObject *const *args) {
   mooncake_go_get_options options = {.flags = flags};
   if (request_init(call, args[0], &request) < 0 ||
       parse_pointers(&call->scratch, args[1], args[2], &request.batch) < 0 ||
-      parse_offsets(&call->scratch, args[3], &request.batch, &options) < 0 ||
+      parse_offset_ranges(&call->scratch, args[3], &request.batch, &options) < 0 ||
       get(call, &request, &options) < 0) {
     return NULL;
   }

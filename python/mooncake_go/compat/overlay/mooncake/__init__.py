@@ -8,7 +8,16 @@ import pkgutil
 import sys
 from pathlib import Path
 
-__path__ = pkgutil.extend_path(__path__, __name__)
+__path__ = [*pkgutil.extend_path(__path__, __name__), str(Path(__file__).with_name("_absent"))]
+
+
+def __getattr__(name: str) -> object:
+    """Serves what Mooncake's package imports into itself."""
+    if name in ("store", "buffer_pool"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in ("BufferPool", "RegisteredBufferPool"):
+        return getattr(importlib.import_module(f"{__name__}.buffer_pool"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _import_our_package() -> None:
