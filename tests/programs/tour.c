@@ -1,0 +1,118 @@
+/* Uses the C interface as a program would, and checks each answer. */
+#include <mooncake_go.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static mooncake_go_call call;
+static mooncake_go_handle store;
+
+#define CHECK(condition)                                                            \
+  do {                                                                              \
+    if (!(condition)) {                                                             \
+      fprintf(stderr, "line %d: %s: %s\n", __LINE__, #condition, call.message);     \
+      exit(1);                                                                      \
+    }                                                                               \
+  } while (0)
+
+static mooncake_go_span text(char *string) { return (mooncake_go_span){string, strlen(string)}; }
+
+/* Frees the library's text. */
+static int mentions(char *json, const char *part) {
+  int found = strstr(json, part) != NULL;
+  mooncake_go_free(json);
+  return found;
+}
+
+static void put_with_hints(void) {
+  mooncake_go_span keys[] = {text("digits"), text("")};
+  mooncake_go_span buffers[] = {text("01234"), text("56789"), text("x")};
+  mooncake_go_batch batch = {2, keys, (uint32_t[]){2, 1}, buffers};
+  mooncake_go_put_options options = {
+      .struct_size = sizeof options,
+      .replica_num = 1,
+      .session_id = text("chat"),
+      .retention_priority = 1,
+      .token_counts = (uint32_t[]){100, 0},
+  };
+  int32_t codes[2];
+  CHECK(mooncake_go_put(&call, store, &batch, &options, codes) == MOONCAKE_GO_OK);
+  CHECK(codes[0] == MOONCAKE_GO_OK && codes[1] == MOONCAKE_GO_INVALID && call.message[0]);
+  CHECK(mooncake_go_put(NULL, store, &batch, NULL, codes) == MOONCAKE_GO_OK);
+  CHECK(codes[0] == MOONCAKE_GO_EXISTS);
+
+  char *json;
+  CHECK(mooncake_go_stat(&call, store, keys[0], &json) == MOONCAKE_GO_OK);
+  CHECK(mentions(json, "\"session_id\":\"chat\""));
+}
+
+static void get_ranges(void) {
+  char bytes[10];
+  mooncake_go_span keys[] = {text("digits"), text("absent")};
+  mooncake_go_span buffers[] = {{bytes, 5}, {bytes + 5, 5}};
+  mooncake_go_batch batch = {2, keys, NULL, buffers};
+  mooncake_go_get_options options = {
+      .struct_size = sizeof options,
+      .range_counts = (uint32_t[]){2, MOONCAKE_GO_WHOLE},
+      .ranges = (mooncake_go_range[]){{8, 100}, {0, 3}},
+  };
+  int64_t results[2];
+  CHECK(mooncake_go_get(&call, store, &batch, &options, results) == MOONCAKE_GO_OK);
+  CHECK(results[0] == 5 && results[1] == MOONCAKE_GO_NOT_FOUND && !memcmp(bytes, "89012", 5));
+  CHECK(mooncake_go_get(&call, store, &batch, NULL, results) == MOONCAKE_GO_OK);
+  CHECK(results[0] == MOONCAKE_GO_SHORT_BUFFER);
+  CHECK(mooncake_go_lookup(&call, store, &batch, results) == MOONCAKE_GO_OK);
+  CHECK(results[0] == 10 && results[1] == MOONCAKE_GO_NOT_FOUND);
+}
+
+static void write_by_ranges(void) {
+  mooncake_go_span key = text("pieces"), buffers[] = {text("world"), text("hello ")};
+  mooncake_go_batch batch = {1, &key, (uint32_t[]){2}, buffers};
+  int32_t code;
+  int64_t size;
+  CHECK(!mooncake_go_put_session_start(&call, store, &batch, (uint64_t[]){11}, NULL, &code) && !code);
+  CHECK(!mooncake_go_put_session_write(&call, store, &batch, (uint64_t[]){6, 0}, &size) && size == 11);
+  CHECK(!mooncake_go_put_session_end(&call, store, &batch, 1, &code) && !code);
+
+  char bytes[11];
+  batch = (mooncake_go_batch){1, &key, NULL, &(mooncake_go_span){bytes, sizeof bytes}};
+  CHECK(!mooncake_go_get(&call, store, &batch, NULL, &size) && !memcmp(bytes, "hello world", 11));
+}
+
+static void read_statistics(void) {
+  char *json;
+  CHECK(mooncake_go_report_request(&call, store, 200, 0, 0, 50) == MOONCAKE_GO_OK);
+  CHECK(mooncake_go_cache_stats(&call, store, &json) == MOONCAKE_GO_OK);
+  CHECK(mentions(json, "\"token_hit_rate\":0.25"));
+  CHECK(mooncake_go_session_stats(&call, store, text("chat"), &json) == MOONCAKE_GO_OK);
+  CHECK(mentions(json, "\"bytes\":10"));
+}
+
+static void remove_everything(void) {
+  mooncake_go_span key = text("digits");
+  mooncake_go_batch batch = {.count = 1, .keys = &key};
+  int32_t code;
+  uint64_t removed;
+  CHECK(!mooncake_go_remove(&call, store, &batch, 0, &code) && code == MOONCAKE_GO_LEASED);
+  CHECK(!mooncake_go_remove_matching(&call, store, text("^dig"), 1, &removed) && removed == 1);
+  CHECK(!mooncake_go_remove_all(&call, store, &removed) && removed == 1);
+}
+
+int main(void) {
+  CHECK(mooncake_go_store_open(&call, "{\"colour\": 1}", &store) == MOONCAKE_GO_INVALID);
+  CHECK(strstr(call.message, "colour"));
+  CHECK(!mooncake_go_store_open(&call, "{\"segment_size\": \"16MB\", \"host\": \"127.0.0.1\"}", &store));
+  CHECK(mooncake_go_ping(&call, store) == MOONCAKE_GO_OK);
+  CHECK(mooncake_go_put(&call, store, NULL, NULL, NULL) == MOONCAKE_GO_INVALID);
+
+  put_with_hints();
+  get_ranges();
+  write_by_ranges();
+  read_statistics();
+  remove_everything();
+
+  CHECK(!mooncake_go_close(&call, store) && !mooncake_go_close(&call, store));
+  CHECK(mooncake_go_ping(&call, store) == MOONCAKE_GO_CLOSED);
+  puts("ok");
+  return 0;
+}
