@@ -149,7 +149,8 @@ typedef struct {
  *   protocol, devices, ssd_path, tenant, token   text
  *   offload       true adds an SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH, if no ssd_path
  *   timeout       seconds
- *   env           {"NAME": "value"}: read in place of the process's environment */
+ *   env           {"NAME": "value"}: its MOONCAKE_* and MC_* variables; by default
+ *                 those that the process began with */
 int32_t mooncake_go_store_open(mooncake_go_call *call, char *settings, mooncake_go_handle *store);
 
 /* Start a master or a storage node in this process. `settings` is a JSON object:
@@ -160,11 +161,13 @@ int32_t mooncake_go_store_open(mooncake_go_call *call, char *settings, mooncake_
 int32_t mooncake_go_master_open(mooncake_go_call *call, char *settings, mooncake_go_handle *master);
 int32_t mooncake_go_node_open(mooncake_go_call *call, char *settings, mooncake_go_handle *node);
 
-/* The flags of `daemon`, "master" or "node", as help text. */
+/* The flags of `daemon`, "master" or "node", as help text. Its first
+ * paragraph is the short help. */
 int32_t mooncake_go_usage(mooncake_go_call *call, char *daemon, char **text);
 
 /* JSON. A master has {address, http_address}. A store or node has {name,
- * master_address, segment_size}, and http_address too if it embeds a master. */
+ * master_address, segment_size}, http_address too if it embeds a master, and
+ * client_http_address if it has an http_port. */
 int32_t mooncake_go_describe(mooncake_go_call *call, mooncake_go_handle any, char **json);
 
 /* Ends the calls in flight with CLOSED, and releases everything. Closing twice is OK. */

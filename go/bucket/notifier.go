@@ -33,7 +33,7 @@ func (n *notifier) start() {
 			n.mu.Unlock()
 			for _, callback := range queued {
 				// A callback that panics must not take the later ones with it.
-				<-pagefile.Start("bucket callback", func() error { callback(); return nil })
+				_ = <-pagefile.Start("bucket callback", func() error { callback(); return nil }) // a panic has been logged
 			}
 		}
 	})

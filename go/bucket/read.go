@@ -140,7 +140,7 @@ func (s *Store) entriesFrom(from []byte) ([]entry, error) {
 	})
 	switch {
 	case s.Failed() != nil:
-		return nil, nil
+		return nil, nil //nolint:nilerr // a failed tier is empty
 	case !inService:
 		return nil, object.Closed
 	case err != nil:

@@ -42,7 +42,7 @@ func (s shieldedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 }
 
 func (s shieldedFS) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	_ = s.FS.Remove(old)
+	_ = s.Remove(old)
 	return s.Create(name, category)
 }
 

@@ -9,6 +9,7 @@
 package bucket
 
 import (
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -131,9 +132,7 @@ func (s *Store) shutDown(writer, keeper <-chan error) error {
 	close(s.closing)
 	done := pagefile.Start("bucket shutdown", func() error {
 		defer s.events.stop()
-		<-writer
-		<-keeper
-		return s.release()
+		return errors.Join(<-writer, <-keeper, s.release())
 	})
 	select {
 	case err := <-done:
@@ -221,7 +220,7 @@ func (s *Store) HighestEpoch() uint64 {
 func (s *Store) saveSynced() error {
 	synced := s.Synced()
 	if synced == s.savedSynced || s.Failed() != nil {
-		return nil
+		return nil //nolint:nilerr // a failed tier has nothing to save
 	}
 	if err := s.dir.writeState(synced); err != nil {
 		return object.Errorf(object.FileWrite, "%w", err)

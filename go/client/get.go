@@ -155,6 +155,9 @@ func (r *reading) fetch(items []int) (failed []int, err error) {
 	for _, i := range items {
 		g, l, first := &r.gets[i], &r.locations[i], len(ranges)
 		if ranges, g.Err = r.plan(ranges, g, l.found.Size); g.Err != nil {
+			if l.kept { // the size that it was refused for may be out of date
+				*l, failed = Location{}, append(failed, i)
+			}
 			continue
 		}
 		if r.options.Allocate != nil && (g.Into == nil || g.Into.Size() != g.Length) {

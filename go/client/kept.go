@@ -13,7 +13,10 @@ import (
 )
 
 // maxKept bounds each generation of kept locations, at about 100 bytes each.
-const maxKept = 1 << 17
+const (
+	keptBits = 17
+	maxKept  = 1<<keptBits - 1
+)
 
 // kept remembers locations for a moment, so that a lookup and the get that
 // follows cost one round trip to the master. A location that has gone bad is
@@ -23,11 +26,51 @@ type kept struct {
 
 	mu sync.Mutex
 	// Each generation is cleared in turn, so nothing is ever expired one by one.
-	young, old map[xxh3.Uint128]keptLocation
+	young, old generation
 	turnedAt   time.Duration
 }
 
+// A generation appends its locations, and finds them through a table small
+// enough to stay in the CPU's cache, which a map of them is not.
+type generation struct {
+	locations []keptLocation
+	// slots has a hash's high bits above a location's index + 1. It is at most half full.
+	slots *[2 << keptBits]uint32
+}
+
+// slotOf returns the slot that has hash, or else the empty one where it would go.
+func (g *generation) slotOf(hash xxh3.Uint128) (slot *uint32, tag uint32) {
+	tag = uint32(hash.Hi) &^ maxKept
+	for at := hash.Lo; ; at++ {
+		slot = &g.slots[at%uint64(len(g.slots))]
+		if *slot == 0 || *slot&^maxKept == tag && g.locations[*slot&maxKept-1].hash == hash {
+			return slot, tag
+		}
+	}
+}
+
+func (g *generation) add(l keptLocation) {
+	slot, tag := g.slotOf(l.hash)
+	g.locations = append(g.locations, l)
+	*slot = tag | uint32(len(g.locations))
+}
+
+func (g *generation) find(hash xxh3.Uint128) *keptLocation {
+	if slot, _ := g.slotOf(hash); *slot != 0 {
+		return &g.locations[*slot&maxKept-1]
+	}
+	return nil
+}
+
+func (g *generation) clear() {
+	if len(g.locations) > 0 {
+		clear(g.slots[:])
+		g.locations = g.locations[:0]
+	}
+}
+
 type keptLocation struct {
+	hash    xxh3.Uint128 // of the key
 	found   wire.Found
 	nearest wire.Replica
 	until   time.Duration
@@ -42,21 +85,21 @@ func bootTime() time.Duration {
 
 func (k *kept) init() {
 	k.seed = rand.Uint64()
-	k.young, k.old = map[xxh3.Uint128]keptLocation{}, map[xxh3.Uint128]keptLocation{}
+	k.young.slots, k.old.slots = new([2 << keptBits]uint32), new([2 << keptBits]uint32)
 }
 
 // keep remembers what a lookup sent at asked has found, for ttl from then.
 func (k *kept) keep(keys []string, locations []Location, asked, ttl time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if asked-k.turnedAt > wire.KeepLocations || len(k.young)+len(keys) > maxKept {
-		clear(k.old)
+	if asked-k.turnedAt > wire.KeepLocations || len(k.young.locations)+len(keys) > maxKept {
+		k.old.clear()
 		k.young, k.old, k.turnedAt = k.old, k.young, asked
 	}
 	for i := range locations {
 		// A file has no stamp, and another host may go on seeing one that is deleted.
 		if l := &locations[i]; l.Err == nil && l.replicas[0].Tier != object.DFS {
-			k.young[xxh3.HashString128Seed(keys[i], k.seed)] = keptLocation{l.found, l.replicas[0], asked + ttl}
+			k.young.add(keptLocation{xxh3.HashString128Seed(keys[i], k.seed), l.found, l.replicas[0], asked + ttl})
 		}
 	}
 }
@@ -72,11 +115,11 @@ func (k *kept) find(gets []Get, locations []Location) (missing []int) {
 			continue
 		}
 		hash := xxh3.HashString128Seed(gets[i].Key, k.seed)
-		l, ok := k.young[hash]
-		if !ok {
-			l = k.old[hash]
+		l := k.young.find(hash)
+		if l == nil {
+			l = k.old.find(hash)
 		}
-		if now >= l.until {
+		if l == nil || now >= l.until {
 			missing = append(missing, i)
 			continue
 		}
@@ -84,7 +127,7 @@ func (k *kept) find(gets []Get, locations []Location) (missing []int) {
 			nearest = make([]wire.Replica, len(gets))
 		}
 		nearest[i] = l.nearest
-		locations[i] = Location{found: l.found, replicas: nearest[i : i+1]}
+		locations[i] = Location{found: l.found, replicas: nearest[i : i+1], kept: true}
 	}
 	return missing
 }

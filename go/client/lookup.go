@@ -13,6 +13,7 @@ type Location struct {
 	found    wire.Found
 	replicas []wire.Replica // nearest first
 	tried    []wire.Replica // of this version, in vain
+	kept     bool           // from an earlier call
 	Err      error
 }
 

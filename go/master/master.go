@@ -25,6 +25,8 @@ type Config struct {
 	Access      wire.Access
 	// SaveQuotas, if set, keeps the quotas each time that the HTTP API changes them.
 	SaveQuotas func(map[string]uint64) error
+	// OnClose, if set, stops what was started beside the master.
+	OnClose func()
 	// NodeTTL is how long a silent node stays in the cluster.
 	NodeTTL time.Duration
 }
@@ -124,4 +126,7 @@ func (m *Master) Close() {
 	_ = m.http.Close()
 	m.rpc.Close()
 	m.background.Wait()
+	if m.config.OnClose != nil {
+		m.config.OnClose()
+	}
 }

@@ -58,6 +58,9 @@ func (m *Master) listen(c *wire.Conn, node *catalog.Node) error {
 		if err := m.catalog.Hear(m.now(), node, &news); err != nil || news.Leaving {
 			return err
 		}
+		if news.Refilled && news.Status.SSDCapacity > 0 && m.config.NoOffload {
+			slog.Warn("a node has an SSD, which --enable_offload=false leaves unwritten", "peer", c.PeerIP())
+		}
 		for _, age := range news.BucketAges {
 			m.metrics.bucketAges.Observe(age.Seconds())
 		}

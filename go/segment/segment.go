@@ -82,6 +82,7 @@ func open(payload object.Range, openPayload func() (int, error)) (*Segment, erro
 		s.closeFiles()
 		return nil, fmt.Errorf("can't create a segment of %s: %w", humanize.IBytes(size), err)
 	}
+	pinPolicy(s.payload)
 	// Our mapping stays writable, and no later one can be. It takes Linux 5.1.
 	_, _ = unix.FcntlInt(uintptr(s.tableFD), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE)
 	s.space.release(object.Range{Length: size})

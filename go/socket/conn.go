@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -56,6 +57,9 @@ type direction struct {
 	flags   uintptr
 	vectors []unix.Iovec
 	header  unix.Msghdr
+	// brief says that the call can't block or take long. The scheduler then need
+	// not hear of it, which in an idle process would wake a second thread.
+	brief   bool
 	moved   int
 	errno   unix.Errno
 	attempt func(fd uintptr) (done bool)
@@ -70,7 +74,13 @@ func newConn(fd int) *Conn {
 }
 
 func (d *direction) call(fd uintptr) bool {
-	n, _, errno := unix.Syscall(d.trap, fd, uintptr(unsafe.Pointer(&d.header)), d.flags)
+	var n uintptr
+	var errno unix.Errno
+	if d.brief {
+		n, _, errno = unix.RawSyscall(d.trap, fd, uintptr(unsafe.Pointer(&d.header)), d.flags)
+	} else {
+		n, _, errno = unix.Syscall(d.trap, fd, uintptr(unsafe.Pointer(&d.header)), d.flags)
+	}
 	d.moved, d.errno = max(int(n), 0), errno
 	return errno != unix.EAGAIN
 }
@@ -233,6 +243,7 @@ func (c *Conn) moveAll(d *direction, flags uintptr) error {
 func (c *Conn) move(d *direction, vectors []unix.Iovec, flags uintptr) error {
 	d.header.Iov, d.flags = &vectors[0], flags
 	d.header.SetIovlen(len(vectors))
+	d.brief = c.polled != nil && len(vectors) <= 4 && !slices.ContainsFunc(vectors, func(v unix.Iovec) bool { return v.Len > bufferBytes })
 	for {
 		if err := c.await(d); err != nil {
 			return err

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"mooncake_go/go/master"
@@ -67,12 +66,12 @@ func (f *masterFlags) start() (*master.Master, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.OnClose = server.Close
 	m, err := master.Start(f.Config)
 	if err != nil {
 		server.Close()
 		return nil, err
 	}
-	runtime.AddCleanup(m, (*httpServer).Close, server) // a Master tells nobody that it has closed
 	slog.Info("serving /metadata", "address", server.address, "open", f.metadata.open)
 	return m, nil
 }

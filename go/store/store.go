@@ -108,7 +108,10 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 		p.client.Master.Address = store.master.Address()
 	}
 	store.address, p.node.Master = p.client.Master.Address, p.client.Master
-	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, DataPorts: p.node.DataPorts, Kernel: p.node.Kernel}
+	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, Kernel: p.node.Kernel}
+	if ports := p.node.DataPorts; ports.First != ports.Last { // one pinned port is the first segment's
+		store.mounts.template.DataPorts = ports
+	}
 	if store.Client, err = client.Open(interrupt, p.client); err != nil {
 		return nil, err
 	}

@@ -226,3 +226,15 @@ func TestAStalledWritersMemoryIsReusedOnlyOnceItsMappingIsGone(t *testing.T) {
 	w.view.Close()
 	u.put("both halves", valueOf("b", 2*size))
 }
+
+func TestAKeptSizeNeverRefusesARead(t *testing.T) {
+	m := startMaster(t)
+	writer, reader := connect(t, m, lending(1<<20)), connect(t, m, Settings{})
+	writer.put("k", valueOf("long", 5000))
+	require.True(t, reader.reads("k", valueOf("long", 5000)))
+	require.NoError(t, put(writer.Store, "k", []byte("short"), wire.PutOptions{Upsert: true}))
+	gets := []client.Get{{Key: "k", Into: object.Buffers{make([]byte, 100)}}}
+	require.NoError(t, reader.Get(nil, gets, client.GetOptions{}))
+	require.NoError(t, gets[0].Err)
+	require.Equal(t, "short", string(gets[0].Into[0][:gets[0].Length]))
+}

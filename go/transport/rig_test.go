@@ -141,10 +141,14 @@ func (h *host) free(stamp object.Stamp) {
 // fragment leaves only small holes free, so that objects lie in many runs.
 func (h *host) fragment(random *rand.Rand) {
 	var stamps []object.Stamp
-	for stamp, ok := object.Stamp(0), true; ok; stamps = append(stamps, stamp) {
-		stamp, ok = h.memory.Allocate(1 + random.Uint64N(100_000))
+	for {
+		stamp, ok := h.memory.Allocate(1 + random.Uint64N(100_000))
+		if !ok {
+			break
+		}
+		stamps = append(stamps, stamp)
 	}
-	for i := 0; i < len(stamps)-1; i += 2 {
+	for i := 0; i < len(stamps); i += 2 {
 		h.free(stamps[i])
 	}
 }

@@ -3,9 +3,9 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 	"unsafe"
 
@@ -57,17 +57,16 @@ func (s Strings) EncodeMsgpack(e *msgpack.Encoder) error {
 	if err := e.EncodeBytesLen(total); err != nil {
 		return err
 	}
-	var length [2]byte
-	for _, text := range s {
-		binary.LittleEndian.PutUint16(length[:], uint16(len(text)))
-		if _, err := e.Writer().Write(length[:]); err != nil {
-			return err
-		}
-		if _, err := io.WriteString(e.Writer(), text); err != nil {
-			return err
-		}
+	var packed []byte
+	if frames, ok := e.Writer().(*bytes.Buffer); ok { // pack them in place
+		frames.Grow(total)
+		packed = frames.AvailableBuffer()
 	}
-	return nil
+	for _, text := range s {
+		packed = append(binary.LittleEndian.AppendUint16(packed, uint16(len(text))), text...)
+	}
+	_, err := e.Writer().Write(packed)
+	return err
 }
 
 // DecodeMsgpack implements msgpack.CustomDecoder.
@@ -75,6 +74,9 @@ func (s *Strings) DecodeMsgpack(d *msgpack.Decoder) error {
 	var packed Packed[byte]
 	if err := packed.DecodeMsgpack(d); err != nil {
 		return err
+	}
+	if len(packed) >= 2 { // the texts of a list are much alike
+		*s = make(Strings, 0, min(len(packed)/(2+int(binary.LittleEndian.Uint16(packed)))+1, MaxFrameKeys))
 	}
 	for len(packed) > 0 {
 		if len(*s) == MaxFrameKeys {

@@ -29,7 +29,7 @@ func TestALateCommitNeverLandsOnANewerWrite(t *testing.T) {
 
 	late, _ = w.start("removed")
 	w.remove("removed")
-	w.end(late)
+	require.Equal(t, object.OK, w.end(late))
 	require.False(t, w.has("removed"))
 	w.settle()
 	w.audit()
@@ -38,8 +38,8 @@ func TestALateCommitNeverLandsOnANewerWrite(t *testing.T) {
 func TestARemovalWaitsForErasuresOrForLocationsToLapse(t *testing.T) {
 	w := newWorld(t, nil)
 	n := w.addNode(1, wire.NodeStatus{})
-	w.put("evicted")
-	w.put("k")
+	require.Equal(t, object.OK, w.put("evicted"))
+	require.Equal(t, object.OK, w.put("k"))
 	barrier := w.remove("evicted") // not found, but its stamp may still be there
 	require.False(t, w.Passed(w.now, barrier))
 	w.settle()
@@ -66,7 +66,7 @@ func TestANodeComesBackWithoutWhatWasRemoved(t *testing.T) {
 	w.cutOff(away)
 	w.addNode(8, wire.NodeStatus{})
 	w.remove("k0")
-	w.put("k1", upsert)
+	require.Equal(t, object.OK, w.put("k1", upsert))
 	w.remove("k1")
 	require.False(t, w.rejoin(away))
 	require.Equal(t, []bool{false, false, true}, []bool{w.has("k0"), w.has("k1"), w.has("k2")})
@@ -90,7 +90,7 @@ func TestRemovalsHoldThoughTheClockRanBackwards(t *testing.T) {
 	w.remove("k0")
 	w.rejoin(n)
 	require.False(t, w.has("k0"))
-	w.put("k1", upsert)
+	require.Equal(t, object.OK, w.put("k1", upsert))
 	require.True(t, old.Before(w.lookup("k1", false).Version))
 }
 
@@ -149,7 +149,7 @@ func TestPlacement(t *testing.T) {
 	w := threeNodes(Random)
 	w.fill("k", 90)
 	require.Greater(t, slices.Min(objects(w)), uint64(15))
-	w.put("everywhere", func(r *wire.PutStart) { r.Replicas = 5 })
+	require.Equal(t, object.OK, w.put("everywhere", func(r *wire.PutStart) { r.Replicas = 5 }))
 	require.ElementsMatch(t, []string{"n1", "n2", "n3"}, w.holders("everywhere"))
 
 	w = threeNodes(FreeRatioFirst)

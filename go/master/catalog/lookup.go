@@ -23,7 +23,7 @@ func (c *Catalog) Lookup(now Instant, request *wire.Lookup) (*wire.Locations, er
 	return withTenant(c, request.Tenant, func(t *tenant) *wire.Locations {
 		var hits uint64
 		for i, key := range request.Keys {
-			c.step()
+			c.stepTo(i, hashes)
 			id := c.find(now, index.Name{Hash: hashes[i], Scope: t.id, Text: key})
 			if id == slab.None {
 				found.Objects[i].Code = int16(c.absence(hashes[i]))

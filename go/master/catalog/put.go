@@ -66,7 +66,7 @@ func (c *Catalog) start(now Instant, t *tenant, b *Batch) *wire.Grants {
 	c.holds[b.hold] = struct{}{}
 	reply, wishes := &wire.Grants{Grants: b.grants}, c.wishesOf(now, b.request)
 	for i := range b.grants {
-		c.step()
+		c.stepTo(i, b.hashes)
 		err := c.grant(now, b, i, wishes)
 		if b.grants[i].Code = object.CodeOf(err); b.grants[i].Code == object.Busy {
 			// The writer must end what it has before it can wait for more.

@@ -17,7 +17,7 @@ type sharedTier struct {
 	// keeper is the node that deletes files, and that listed them when it took over.
 	keeper   *Node
 	order    retention.Policy
-	used uint64 // bytes of files
+	used     uint64 // bytes of files
 	arriving uint64 // bytes of files being written
 }
 

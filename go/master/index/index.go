@@ -14,6 +14,9 @@ const (
 	minSlots  = 8
 )
 
+// WarmBatch is how many hashes one Warm takes.
+const WarmBatch = 64
+
 // A Name is a text within a scope, and a well-mixed hash of both.
 type Name struct {
 	Hash  uint64
@@ -27,6 +30,7 @@ type Table[T any] struct {
 	shards [1 << shardBits]shard
 	rows   slab.Pool[row[T]]
 	texts  arena
+	warmth byte // keeps the compiler from dropping Warm's loads
 }
 
 type row[T any] struct {
@@ -65,6 +69,37 @@ func (t *Table[T]) Find(name Name) slab.ID {
 		}
 	}
 	return slab.None
+}
+
+// Warm brings into the CPU's cache what finding these hashes will read. One
+// Find waits for memory three times in a row; here many wait side by side.
+func (t *Table[T]) Warm(hashes []uint64) {
+	var ids [WarmBatch]slab.ID
+	var homes [WarmBatch]slot
+	hashes = hashes[:min(len(hashes), WarmBatch)]
+	for i, hash := range hashes {
+		if s := t.shardOf(hash); s.count > 0 {
+			homes[i] = s.slots[uint32(hash)&uint32(len(s.slots)-1)]
+		}
+	}
+	found := ids[:0]
+	for i, hash := range hashes {
+		s, entry := t.shardOf(hash), homes[i]
+		for at := uint32(hash) + 1; entry.id != slab.None && entry.tag != uint32(hash); at++ {
+			entry = s.slots[at&uint32(len(s.slots)-1)]
+		}
+		if entry.id != slab.None {
+			found = append(found, entry.id)
+		}
+	}
+	var texts [WarmBatch]span
+	for i, id := range found {
+		texts[i] = t.rows.At(id).text
+	}
+	for _, text := range texts[:len(found)] {
+		bytes := t.texts.bytes(text)
+		t.warmth += bytes[0] + bytes[len(bytes)-1]
+	}
 }
 
 // Add adds name, which must be absent, with a zero record.
