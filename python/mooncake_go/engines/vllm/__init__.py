@@ -4,6 +4,11 @@ vLLM makes one connector in its scheduler, which looks prompts up and plans tran
 each worker, which moves the bytes. Both call the store only from threads of their own.
 """
 
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+
 from ._connector import MooncakeGoConnector
 
 __all__ = ["MooncakeGoConnector"]
+
+# MultiConnector finds the owner of some statistics by name alone, ignoring the module path.
+KVConnectorFactory.register_connector("MooncakeGoConnector", __name__, "MooncakeGoConnector")
