@@ -9,8 +9,12 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # Directories are listed too, so that deleting a file counts as a change.
 SOURCES := setup.py pyproject.toml go.mod go.sum \
 	$(shell find go include python/mooncake_go -name __pycache__ -prune -o -print)
+# Mooncake's wheel and torch take gigabytes, so their environment is kept outside the clone.
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooncake_go
+PEER := $(CACHE)/mooncake-$(shell { $(PYTHON) -V; cat tests/compat/requirements.txt; } \
+	| sha256sum | cut -c1-12)
 
-.PHONY: demo install test test-go test-python lint lint-go lint-python format wheel clean
+.PHONY: demo install test test-go test-python test-compat lint lint-go lint-python format wheel clean
 
 demo: install
 	$(BIN)/mooncake-go replay
@@ -24,6 +28,9 @@ test-go:
 
 test-python: install .venv/.group-test
 	$(BIN)/python -m pytest
+
+test-compat: install .venv/.group-test $(PEER)/.created
+	PEER_ENVIRONMENT=$(PEER) $(BIN)/python -m pytest tests/compat
 
 lint: lint-go lint-python
 
@@ -59,6 +66,12 @@ clean:
 .venv/.installed: $(SOURCES) .venv/.created
 	rm -rf build
 	$(PIP) install .
+	touch $@
+
+$(PEER)/.created: export UV_SYSTEM_CERTS ?= 1
+$(PEER)/.created: | .venv/.group-compat
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --requirements tests/compat/requirements.txt
 	touch $@
 
 $(GOLANGCI_LINT):

@@ -169,6 +169,8 @@ def test_multi_buffers(old):
     assert old.batch_put_from_multi_buffers(["key"], pointers, [[2, 3]]) == [0]
     assert old.batch_get_into_multi_buffers(["key"], [[target.at + 9, target.at]], [[1, 4]]) == [5]
     assert bytes(target) == b"9012.....8"
+    uneven = [[target.at], [target.at]], [[2, 3], [5]]
+    assert old.batch_get_into_multi_buffers(["key", "key"], *uneven) == [INVALID, 5]
 
 
 def test_registration(old):
