@@ -74,7 +74,7 @@ class Regions:
     """The address ranges that a caller has registered. None overlap."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A collected BufferPool unregisters at any moment.
         self._starts: list[int] = []  # sorted
         self._ends: dict[int, int] = {}  # by start
 
