@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"mooncake_go/go/guest"
-	"mooncake_go/go/pagefile"
 )
 
 // A notifier runs callbacks in order on a goroutine of its own, so that they
@@ -33,7 +32,7 @@ func (n *notifier) start() {
 			n.mu.Unlock()
 			for _, callback := range queued {
 				// A callback that panics must not take the later ones with it.
-				_ = <-pagefile.Start("bucket callback", func() error { callback(); return nil }) // a panic has been logged
+				_ = guest.Contain("bucket callback", func() error { callback(); return nil }) // it logs a panic
 			}
 		}
 	})

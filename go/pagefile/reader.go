@@ -98,7 +98,7 @@ func (r *Reader) ReadTo(ranges []object.Range, consume func(chunk []byte) error)
 	var ahead []*span
 	defer func() {
 		for _, s := range ahead {
-			_ = <-s.fetched // only its buffer is wanted
+			<-s.fetched //nolint:errcheck // only its buffer is wanted
 			putBuffer(s.buffer)
 		}
 	}()

@@ -8,10 +8,21 @@ import (
 	"mooncake_go/go/wire"
 )
 
-// ReadBytes is how much reads will move.
+// DiskReadBytes is the least that a read from disk counts as: it costs a seek
+// and a descriptor, however little it moves.
+const DiskReadBytes = 256 << 10
+
+// OnDisk reports whether r is for the copy on the node's SSD.
+func OnDisk(r Read) bool { return r.Stamp == 0 }
+
+// ReadBytes is how much work reads are, in bytes moved.
 func ReadBytes(reads []Read) (total uint64) {
 	for i := range reads {
-		total += object.TotalLength(reads[i].Ranges)
+		length := object.TotalLength(reads[i].Ranges)
+		if OnDisk(reads[i]) {
+			length = max(length, DiskReadBytes)
+		}
+		total += length
 	}
 	return total
 }

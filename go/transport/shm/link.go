@@ -59,8 +59,7 @@ func copiers() int { return min(runtime.GOMAXPROCS(0), maxCopiers) }
 
 // Read implements transport.Link.
 func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
-	onDisk := func(r transport.Read) bool { return r.Stamp == 0 }
-	if slices.ContainsFunc(reads, onDisk) {
+	if slices.ContainsFunc(reads, transport.OnDisk) {
 		l.readMixed(d, reads)
 		return
 	}
@@ -77,19 +76,20 @@ func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
 	})
 }
 
-// readMixed serves each stretch of reads by the path of its tier.
+// readMixed serves the reads of each tier by its own path.
 func (l *Link) readMixed(d guest.Deadline, reads []transport.Read) {
-	for len(reads) > 0 {
-		onDisk, count := reads[0].Stamp == 0, 1
-		for count < len(reads) && onDisk == (reads[count].Stamp == 0) {
-			count++
-		}
+	for _, onDisk := range []bool{false, true} {
+		own := slices.DeleteFunc(slices.Clone(reads), func(r transport.Read) bool { return transport.OnDisk(r) != onDisk })
 		if onDisk {
-			l.Link.Read(d, reads[:count])
-		} else {
-			l.Read(d, reads[:count])
+			l.Link.Read(d, own)
+		} else if len(own) > 0 {
+			l.Read(d, own)
 		}
-		reads = reads[count:]
+		for i := range reads {
+			if transport.OnDisk(reads[i]) == onDisk {
+				reads[i], own = own[0], own[1:]
+			}
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ package tcp
 import (
 	"cmp"
 	"runtime"
+	"slices"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
@@ -17,6 +18,9 @@ const (
 	maxStreams    = 4
 	minShareBytes = 1 << 20 // a smaller share doesn't repay waking a thread
 	maxShareBytes = 256 << 20
+	// A node reads one object at a time for each stream, and a disk needs many reads in flight.
+	diskStreams       = 16
+	maxDiskShareBytes = 16 * transport.DiskReadBytes
 	// burstBytes is what one system call moves: little enough to still be in
 	// the CPU's cache when its checksums are computed.
 	burstBytes = 256 << 10
@@ -43,11 +47,17 @@ func plan(total uint64) (streams int, shareBytes uint64) {
 
 // Read implements transport.Link.
 func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
-	l.spread(d, reads, read)
+	total := transport.ReadBytes(reads)
+	streams, shareBytes := plan(total)
+	if slices.ContainsFunc(reads, transport.OnDisk) {
+		streams, shareBytes = diskStreams, min(max(total/diskStreams, transport.DiskReadBytes), maxDiskShareBytes)
+	}
+	l.spread(d, reads, streams, shareBytes, read)
 }
 
-func (l *Link) spread(d guest.Deadline, reads []transport.Read, exchange func(guest.Deadline, *wire.Conn, []transport.Read) error) {
-	streams, shareBytes := plan(transport.ReadBytes(reads))
+func (l *Link) spread(d guest.Deadline, reads []transport.Read, streams int, shareBytes uint64,
+	exchange func(guest.Deadline, *wire.Conn, []transport.Read) error,
+) {
 	transport.SpreadReads(d, reads, streams, shareBytes, func(share []transport.Read) {
 		if err := l.pool.Use(d, func(c *wire.Conn) error { return exchange(d, c, share) }); err != nil {
 			transport.FailReads(share, err)

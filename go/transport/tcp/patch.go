@@ -33,7 +33,10 @@ func (l *Link) announce(d guest.Deadline, kind wire.Kind, writes []transport.Wri
 }
 
 // Patch implements transport.Link.
-func (l *Link) Patch(d guest.Deadline, patches []transport.Patch) { l.spread(d, patches, patch) }
+func (l *Link) Patch(d guest.Deadline, patches []transport.Patch) {
+	streams, shareBytes := plan(transport.ReadBytes(patches))
+	l.spread(d, patches, streams, shareBytes, patch)
+}
 
 func patch(d guest.Deadline, c *wire.Conn, patches []transport.Patch) error {
 	var payload object.Buffers

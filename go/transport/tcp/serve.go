@@ -12,6 +12,9 @@ import (
 // maxReadBytes bounds the payload of one request, and so the memory for its checksums.
 const maxReadBytes = 4 * maxShareBytes
 
+// maxDiskReads bounds the files that one request holds open.
+const maxDiskReads = 256
+
 // Serve answers a client's requests until the connection ends.
 func Serve(host transport.Host, c *wire.Conn) error {
 	for {
@@ -97,6 +100,15 @@ func serveRead(host transport.Host, c *wire.Conn) error {
 	request, sources, err := decodeRead(c)
 	if err != nil {
 		return err
+	}
+	onDisk := 0
+	for _, o := range request.Objects {
+		if o.Stamp == 0 {
+			onDisk++
+		}
+	}
+	if onDisk > maxDiskReads {
+		return wire.Malformed("it has more than %d reads from disk", maxDiskReads)
 	}
 	c.SetDeadline(transport.DeadlineOf(request.Timeout))
 	defer func() {
