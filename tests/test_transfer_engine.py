@@ -72,7 +72,8 @@ def test_registration():
     regions = regions_of(engine.get_engine())
     assert engine.register_memory(4096, 100) == 0
     assert engine.register_memory(4100, 100) == -7
-    assert engine.register_memory(0, 100) == engine.unregister_memory(4100) == -1
+    assert engine.register_memory(0, 100) == -1
+    assert engine.unregister_memory(4100) == -3
     assert engine.batch_register_memory([8192, 16384], [10, 20]) == 0
     assert [regions.room_at(address) for address in (4096, 8192, 16384)] == [100, 10, 20]
     assert regions_of(TransferEngine().get_engine()).room_at(4096) == 0

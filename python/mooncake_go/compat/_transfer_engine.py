@@ -15,7 +15,9 @@ from .._errors import UnsupportedError
 from ._client import log
 from ._memory import Regions
 
-_OVERLAPPED = -7  # Mooncake's code
+# Mooncake's codes.
+_NOT_REGISTERED = -3
+_OVERLAPPED = -7
 
 # By what `get_engine` returned.
 _registered: weakref.WeakKeyDictionary[object, Regions] = weakref.WeakKeyDictionary()
@@ -54,7 +56,7 @@ class TransferEngine:
         return OK if self._regions.add(buffer_addr, capacity) else _OVERLAPPED
 
     def unregister_memory(self, buffer_addr: int) -> int:
-        return OK if self._regions.remove(buffer_addr) else INTERNAL
+        return OK if self._regions.remove(buffer_addr) else _NOT_REGISTERED
 
     def batch_register_memory(
         self, buffer_addresses: Sequence[int], capacities: Sequence[int], location: str = "*"

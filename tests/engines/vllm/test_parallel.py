@@ -1,4 +1,4 @@
-"""A server with two workers and a small cache, which starts before its store does."""
+"""A server with two workers, a small cache and MultiConnector, which starts before its store."""
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
@@ -10,16 +10,23 @@ from support import Cluster, eventually, http_get, metric
 
 pytestmark = pytest.mark.timeout(600)
 
-CACHE_BLOCKS = 34
+CACHE_BLOCKS = 35  # of which vLLM sets one aside
 
 
 @pytest.fixture(scope="module")
 def site():
     with contextlib.ExitStack() as stack:
         cluster = Cluster(stack)
+        ours = connector(cluster.address, segment_size="256MB", timeout=30, lookup_timeout=30)
+        transfer = {
+            "kv_connector": "MultiConnector",
+            "kv_role": "kv_both",
+            "kv_load_failure_policy": "recompute",
+            "kv_connector_extra_config": {"connectors": [ours]},
+        }
         server = Server(
             stack,
-            connector(cluster.address, segment_size="256MB", timeout=30, lookup_timeout=30),
+            transfer,
             "--tensor-parallel-size=2",
             f"--num-gpu-blocks-override={CACHE_BLOCKS}",
             model="distilbert/distilgpt2",  # SmolLM2's nine heads don't divide by two
@@ -50,10 +57,10 @@ def test_each_rank_saves_and_loads_its_own_heads(site):
 def test_a_preempted_request_loads_what_vllm_dropped(site):
     _, server = site
     # Both prompts fit the cache, and their answers don't.
-    prompts = [prompt(seed, CACHE_BLOCKS // 2 - 2) for seed in ("runs", "waits")]
+    prompts = [prompt(seed, CACHE_BLOCKS // 2 - 1) for seed in ("runs", "waits")]
 
     def complete(tokens):
-        return server.complete(tokens, max_tokens=4 * BLOCK)
+        return server.complete(tokens, max_tokens=2 * BLOCK)
 
     loads = server.counter("loads")
     with ThreadPoolExecutor(2) as clients:
@@ -61,5 +68,5 @@ def test_a_preempted_request_loads_what_vllm_dropped(site):
     assert metric(http_get(server.address, "/metrics")[1], "vllm:num_preemptions_total") > 0
     assert server.counter("loads") > loads
     for tokens, answer in zip(prompts, answers, strict=True):
-        answer.assert_matches(server.complete(tokens, max_tokens=4 * BLOCK, cache_salt="alone"))
+        answer.assert_matches(server.complete(tokens, max_tokens=2 * BLOCK, cache_salt="alone"))
     server.forget()  # which would fail if a block had leaked

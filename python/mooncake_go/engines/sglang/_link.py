@@ -15,6 +15,9 @@ from ._layout import Read, Spans
 # costs one timeout and not one each.
 _REST_SECONDS = 1.0
 
+_STORED = frozenset({_abi.OK, _abi.EXISTS})
+_NO_ANSWER = frozenset({_abi.UNREACHABLE, _abi.TIMEOUT})
+
 _log = logging.getLogger("mooncake_go")
 
 
@@ -30,6 +33,7 @@ class Link:
         self._open_store = open_store
         self._opening = threading.Lock()
         self._failed_at: float | None = None  # None while the store answers
+        self._explained = {*_STORED, *_NO_ANSWER}  # the codes that need no warning, or had one
         # Any other error is a bad setting, which should stop the server's start.
         try:
             self.open()
@@ -71,10 +75,16 @@ class Link:
         pointers = [value.pointers for value in values]
         sizes = [value.sizes for value in values]
         options = put_options(config, 0)
-        codes = self._call(
-            len(keys), lambda store: store._handle.put_from(keys, pointers, sizes, options)[1]
-        )
-        return [code in (_abi.OK, _abi.EXISTS) for code in codes]
+
+        def put(store: Store) -> list[int]:
+            _, codes, cause = store._handle.put_from(keys, pointers, sizes, options)
+            # SGLang logs each failed write, but not why.
+            if not self._explained.issuperset(codes):
+                self._explained.update(codes)
+                _log.warning("Pages were not stored: %s", cause)
+            return codes
+
+        return [code in _STORED for code in self._call(len(keys), put)]
 
     def _call(self, count: int, call: Callable[[Store], list[int]]) -> list[int]:
         """Makes a call that gives a size or a code for each of `count` keys."""
@@ -86,7 +96,7 @@ class Link:
         except StoreError as error:
             self._rest(error)
             return [error.code] * count
-        if {_abi.UNREACHABLE, _abi.TIMEOUT}.issuperset(results):
+        if _NO_ANSWER.issuperset(results):
             self._rest("the master or a node is down or slow")
         elif failed_at is not None:
             self._failed_at = None
