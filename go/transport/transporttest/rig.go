@@ -1,6 +1,7 @@
-package transport_test
+package transporttest
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -13,67 +14,64 @@ import (
 	"mooncake_go/go/object"
 	"mooncake_go/go/segment"
 	"mooncake_go/go/transport"
-	"mooncake_go/go/transport/shm"
-	"mooncake_go/go/transport/tcp"
 	"mooncake_go/go/wire"
 )
 
-const segmentBytes = 64 << 20
-
-// A connector serves a host, and returns a link to it and what stops the server.
-type connector func(*testing.T, transport.Host) (transport.Link, func())
-
-var transports = map[string]connector{
-	"tcp": func(t *testing.T, host transport.Host) (transport.Link, func()) {
-		endpoint := wire.Endpoint{Network: "tcp", Address: "127.0.0.1:0", Node: 1}
-		server, err := endpoint.Serve(func(c *wire.Conn) error { return tcp.Serve(host, c) })
-		require.NoError(t, err)
-		endpoint.Address = server.Address()
-		return tcp.NewLink(wire.NewPool(endpoint)), server.Close
-	},
-	"shm": func(t *testing.T, host transport.Host) (transport.Link, func()) {
-		var closed atomic.Bool
-		id := object.NodeID(rand.Uint64())
-		endpoint := wire.Endpoint{Network: "unix", Address: shm.SocketOf(id), Node: id}
-		server, err := endpoint.Serve(func(c *wire.Conn) error { return shm.Serve(host, c, &closed) })
-		require.NoError(t, err)
-		return shm.NewLink(endpoint), func() { closed.Store(true); server.Close() }
-	},
+// A Transport says how to set up the transport under test.
+type Transport struct {
+	// Connect serves a host, and returns a link to it and what stops the server.
+	// stop may be called twice, and returns once the server is done.
+	Connect func(*testing.T, transport.Host) (link transport.Link, stop func())
+	// SegmentBytes is 64 MiB by default, and at least 8 MiB. The values scale with it.
+	SegmentBytes uint64
+	// NewSegment is segment.New by default.
+	NewSegment func(size uint64) (*segment.Segment, error)
 }
 
-type rig struct {
-	host     *host
-	link     transport.Link
-	stop     func()
+// A Rig is a host and a link to it, which last as long as their test.
+type Rig struct {
+	Host     *Host
+	Link     transport.Link
+	Stop     func()
 	versions uint64
 }
 
-func newRig(t *testing.T, connect connector) *rig {
-	memory, err := segment.New(segmentBytes)
+// NewRig serves an empty host, and connects to it.
+func (tr Transport) NewRig(t *testing.T) *Rig {
+	if tr.NewSegment == nil {
+		tr.NewSegment = segment.New
+	}
+	memory, err := tr.NewSegment(cmp.Or(tr.SegmentBytes, 64<<20))
 	require.NoError(t, err)
-	r := &rig{host: &host{memory: memory, stamps: map[object.Version]object.Stamp{}}}
-	r.link, r.stop = connect(t, r.host)
+	r := &Rig{Host: &Host{memory: memory, stamps: map[object.Version]object.Stamp{}}}
+	r.Link, r.Stop = tr.Connect(t, r.Host)
 	t.Cleanup(func() {
-		r.link.Close()
-		r.stop()
+		r.Link.Close()
+		r.Stop()
 		memory.Close()
 	})
 	return r
 }
 
-func (r *rig) writeOf(value object.Buffers) transport.Write {
+// sixtyFourths is that many 64ths of the segment, in bytes.
+func (r *Rig) sixtyFourths(n int) int { return n * int(r.Host.memory.Capacity()/64) }
+
+// WriteOf describes a write of value, under a new version.
+func (r *Rig) WriteOf(value object.Buffers) transport.Write {
 	r.versions++
 	return transport.Write{Version: object.Version{Epoch: 1, Counter: r.versions}, Size: value.Size(), From: value.Cursor()}
 }
 
-func (r *rig) write(t *testing.T, value []byte) transport.Write {
-	writes := []transport.Write{r.writeOf(object.Buffers{value})}
-	r.link.Write(soon(), writes)
+// Write writes value, which must succeed.
+func (r *Rig) Write(t *testing.T, value []byte) transport.Write {
+	writes := []transport.Write{r.WriteOf(object.Buffers{value})}
+	r.Link.Write(Soon(), writes)
 	require.NoError(t, writes[0].Err)
 	return writes[0]
 }
 
-func readOf(w transport.Write, into object.Buffers) transport.Read {
+// ReadOf describes a read of all that w wrote.
+func ReadOf(w transport.Write, into object.Buffers) transport.Read {
 	return transport.Read{Version: w.Version, Stamp: w.Stamp, Size: w.Size, Ranges: []object.Range{{Length: w.Size}}, Into: into.Cursor()}
 }
 
@@ -84,19 +82,19 @@ func forbiddenMemory(t *testing.T, size int) []byte {
 	return memory
 }
 
-// A host is the least that transports can be served from.
-type host struct {
+// A Host is the least that transports can be served from.
+type Host struct {
 	mu        sync.Mutex
 	memory    *segment.Segment
 	stamps    map[object.Version]object.Stamp
 	stored    sync.Map     // of storedBytes, by version
 	stall     sync.RWMutex // held to make the host slow
-	abandoned atomic.Int64
+	Abandoned atomic.Int64 // writes that were opened and never sealed
 }
 
-func (h *host) Segment() *segment.Segment { return h.memory }
+func (h *Host) Segment() *segment.Segment { return h.memory }
 
-func (h *host) Open(_ guest.Deadline, objects []wire.WriteObject) (opened wire.Stamps) {
+func (h *Host) Open(_ guest.Deadline, objects []wire.WriteObject) (opened wire.Stamps) {
 	h.stall.RLock()
 	defer h.stall.RUnlock()
 	h.mu.Lock()
@@ -109,7 +107,7 @@ func (h *host) Open(_ guest.Deadline, objects []wire.WriteObject) (opened wire.S
 	return opened
 }
 
-func (h *host) Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint64) {
+func (h *Host) Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint64) {
 	abandoned := len(sums) == 0
 	for i, o := range objects {
 		allocation, open := h.memory.Find(opened.Stamps[i], o.Size)
@@ -117,29 +115,30 @@ func (h *host) Seal(objects []wire.WriteObject, opened *wire.Stamps, sums []uint
 			copy(allocation.Sums, sums)
 			sums = sums[object.PartCount(o.Size):]
 		} else if open {
-			h.free(opened.Stamps[i])
+			h.Free(opened.Stamps[i])
 			opened.Stamps[i], opened.Codes[i] = 0, object.Stale
-			h.abandoned.Add(1)
+			h.Abandoned.Add(1)
 		}
 	}
 }
 
-func (h *host) Rest(object.Version) {}
+func (h *Host) Rest(object.Version) {}
 
-func (h *host) Resume(version object.Version, size uint64) (segment.Allocation, bool) {
+func (h *Host) Resume(version object.Version, size uint64) (segment.Allocation, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.memory.Find(h.stamps[version], size)
 }
 
-func (h *host) free(stamp object.Stamp) {
+// Free evicts an object.
+func (h *Host) Free(stamp object.Stamp) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.memory.Free(stamp)
 }
 
 // fragment leaves only small holes free, so that objects lie in many runs.
-func (h *host) fragment(random *rand.Rand) {
+func (h *Host) fragment(random *rand.Rand) {
 	var stamps []object.Stamp
 	for {
 		stamp, ok := h.memory.Allocate(1 + random.Uint64N(100_000))
@@ -149,18 +148,18 @@ func (h *host) fragment(random *rand.Rand) {
 		stamps = append(stamps, stamp)
 	}
 	for i := 0; i < len(stamps); i += 2 {
-		h.free(stamps[i])
+		h.Free(stamps[i])
 	}
 }
 
-// memoryOf returns the memory of an object that lies in one run.
-func (h *host) memoryOf(w transport.Write) []byte {
+// MemoryOf returns the memory of an object that lies in one run.
+func (h *Host) MemoryOf(w transport.Write) []byte {
 	allocation, _ := h.memory.Find(w.Stamp, w.Size)
 	pieces, _ := allocation.Append(nil, object.Range{Length: w.Size})
 	return pieces[0]
 }
 
-func (h *host) OpenStored(version object.Version, _ uint64) (transport.Stored, error) {
+func (h *Host) OpenStored(version object.Version, _ uint64) (transport.Stored, error) {
 	h.stall.RLock()
 	defer h.stall.RUnlock()
 	if s, ok := h.stored.Load(version); ok {
