@@ -67,7 +67,7 @@ func Attach(tableFD, payloadFD int) (*View, error) { return mapView(tableFD, pay
 
 // Close unmaps the view. Nothing may be using it.
 func (v *View) Close() {
-	_ = unix.Munmap(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(v.table))), 8*len(v.table)))
+	_ = unix.Munmap(v.Table())
 	_ = unix.Munmap(v.payload)
 }
 

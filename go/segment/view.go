@@ -45,6 +45,19 @@ type View struct {
 	pages   pageMap
 }
 
+// Payload is all of the segment's payload, for a NIC to register.
+func (v *View) Payload() []byte { return v.payload }
+
+// Table is all of the segment's table, for a NIC to register.
+func (v *View) Table() []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(v.table))), 8*len(v.table))
+}
+
+// Offset is where a piece from Allocation.Append lies in the payload.
+func (v *View) Offset(piece []byte) uint64 {
+	return uint64(uintptr(unsafe.Pointer(&piece[0])) - uintptr(unsafe.Pointer(&v.payload[0])))
+}
+
 // An Allocation is where an object lay when it was found. Its memory may be
 // reused at any moment; see Intact.
 type Allocation struct {

@@ -23,6 +23,18 @@ type Link interface {
 	Close()
 }
 
+// A Direct link moves some device memory itself. No other link is given any:
+// package transfer stages it through host memory.
+type Direct interface {
+	Link
+	// Reaches reports whether the link can move a piece of device memory.
+	Reaches(piece []byte) bool
+}
+
+// ErrIndirect is the outcome of an item OnDevice that a Direct link can't move
+// after all. Nothing of it is left open at the node, and it will come again, staged.
+var ErrIndirect = object.Errorf(object.Transfer, "the link can't reach the device")
+
 // A Read copies ranges of one object. It succeeds only if the object was still
 // there after the last byte had landed, and every part that it covers whole
 // matched its checksum. Otherwise Err is Stale, Corrupt or the link's failure.
@@ -32,6 +44,8 @@ type Read struct {
 	Size    uint64
 	Ranges  []object.Range // each within Size
 	Into    object.Cursor
+	// OnDevice says that the CPU must not touch Into, so the stamp stands alone.
+	OnDevice bool
 
 	Err    error
 	Staged uint64 // the most payload that was held in a buffer of the link's
@@ -45,6 +59,8 @@ type Write struct {
 	Version object.Version
 	Size    uint64
 	From    object.Cursor
+	// OnDevice says that the CPU must not touch From, so the node takes the checksums.
+	OnDevice bool
 
 	Stamp object.Stamp
 	Err   error
