@@ -79,7 +79,7 @@ func TestPiecesThatTouchAreOneCopy(t *testing.T) {
 func TestRegisteredMemoryNeedsNoQuery(t *testing.T) {
 	devicetest.Each(t, func(t *testing.T, a *devicetest.Accelerator) {
 		var registry device.Registry
-		host, memory := make([]byte, 100), a.Alloc(100)
+		host, memory := pinned(t, a, 100), a.Alloc(100)
 		require.NoError(t, registry.Add(host))
 		require.NoError(t, registry.Add(memory[10:90]))
 		for _, overlap := range [][]byte{memory, memory[:11], memory[89:], memory[20:30]} {
