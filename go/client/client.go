@@ -15,6 +15,7 @@ import (
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/transfer"
+	"mooncake_go/go/transport"
 	"mooncake_go/go/wire"
 )
 
@@ -32,7 +33,8 @@ type Config struct {
 	Timeout       time.Duration
 	Kernel        uint64 // the wire.Member.Host of this host
 	ForceTCP      bool
-	BytesPerToken uint64 // for writes with no token counts; 0 leaves it to the master
+	Fabric        transport.Fabric // nil for none
+	BytesPerToken uint64           // for writes with no token counts; 0 leaves it to the master
 }
 
 // An Interrupt reports whether the caller wants its call to end. It may be nil.
@@ -62,7 +64,9 @@ func Open(interrupt Interrupt, config Config) (*Client, error) {
 	c := &Client{
 		config: config,
 		master: wire.NewPool(config.Master),
-		peers:  transfer.NewPeers(transfer.Config{Access: config.Master.Access, Kernel: config.Kernel, ForceTCP: config.ForceTCP}),
+		peers: transfer.NewPeers(transfer.Config{
+			Access: config.Master.Access, Kernel: config.Kernel, ForceTCP: config.ForceTCP, Fabric: config.Fabric,
+		}),
 	}
 	c.kept.init()
 	c.holds.init()

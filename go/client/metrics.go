@@ -38,6 +38,9 @@ func newClientMetrics(c *Client) *clientMetrics {
 		total, stagingPeak := c.usage.total, c.usage.stagingPeak
 		c.usage.mu.Unlock()
 		s.Usage(c.config.Tenant, &total, stagingPeak)
+		if c.config.Fabric != nil {
+			c.config.Fabric.Export(s)
+		}
 	}))
 	return m
 }

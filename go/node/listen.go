@@ -13,7 +13,6 @@ import (
 
 	"mooncake_go/go/object"
 	"mooncake_go/go/transport/shm"
-	"mooncake_go/go/transport/tcp"
 	"mooncake_go/go/wire"
 )
 
@@ -21,7 +20,7 @@ func (n *Node) servePeer(c *wire.Conn) error {
 	if c.WantsMaster {
 		return c.Send(wire.KindReply, &wire.Subject{Name: n.config.Master.Address})
 	}
-	return tcp.Serve(n, c)
+	return n.service.Serve(c)
 }
 
 // addresses returns the host to listen on, and the one to give to peers. route
@@ -42,6 +41,12 @@ func (n *Node) listen(route netip.Addr) error {
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // never fails
 	id := object.NodeID(binary.LittleEndian.Uint64(random[:]) | 1)
+
+	service, fabric, err := n.offer()
+	if err != nil {
+		return err
+	}
+	n.service = service
 
 	listen, reach := addresses(n.config.Host, route)
 	endpoint := wire.Endpoint{Network: "tcp", Node: id, Access: n.config.Master.Access}
@@ -67,7 +72,7 @@ func (n *Node) listen(route netip.Addr) error {
 	}
 	n.member = wire.Member{
 		ID: id, Name: net.JoinHostPort(name, strconv.Itoa(port)), Address: net.JoinHostPort(reach, strconv.Itoa(dataPort)),
-		Socket: endpoint.Address, Host: n.config.Kernel,
+		Socket: endpoint.Address, Host: n.config.Kernel, Fabric: fabric,
 	}
 	return nil
 }

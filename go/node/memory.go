@@ -49,11 +49,7 @@ type resident struct {
 
 func newMemory(config *Config) (m *memory, err error) {
 	m = &memory{writes: map[object.Version]write{}, objects: map[object.Version]resident{}}
-	if config.SegmentFile == "" {
-		m.segment, err = segment.New(config.SegmentBytes)
-	} else {
-		m.segment, err = segment.OverFile(config.SegmentFile, object.Range{Offset: config.SegmentOffset, Length: config.SegmentBytes})
-	}
+	m.segment, err = newSegment(config)
 	return m, err
 }
 

@@ -13,6 +13,7 @@ import (
 	"mooncake_go/go/segment"
 	"mooncake_go/go/socket"
 	"mooncake_go/go/transfer"
+	"mooncake_go/go/transport"
 	"mooncake_go/go/wire"
 )
 
@@ -31,7 +32,8 @@ type Config struct {
 	Ports, DataPorts PortRange
 	// Kernel is the wire.Member.Host of this host.
 	Kernel uint64
-	SSD    *bucket.Config // nil for none
+	SSD    *bucket.Config   // nil for none
+	Fabric transport.Fabric // nil for none
 }
 
 // A PortRange is ports of which any will do. Its zero value leaves the choice to the system.
@@ -46,6 +48,7 @@ type Node struct {
 	peers   *transfer.Peers              // that it fetches from
 	news    newsQueue
 	copiers copiers
+	service transport.Service
 	servers []*socket.Server
 
 	// Only the goroutine that keeps the link touches these two.
@@ -67,7 +70,7 @@ func Start(d guest.Deadline, config Config) (_ *Node, err error) {
 		return nil, err
 	}
 	n := &Node{config: config, memory: memory, joined: make(chan struct{}), leaving: make(chan struct{})}
-	n.peers = transfer.NewPeers(transfer.Config{Access: config.Master.Access, Kernel: config.Kernel})
+	n.peers = transfer.NewPeers(transfer.Config{Access: config.Master.Access, Kernel: config.Kernel, Fabric: config.Fabric})
 	n.news.wake = make(chan struct{}, 1)
 	defer func() {
 		if err != nil {
@@ -139,6 +142,9 @@ func (n *Node) Close() {
 	n.linking.Wait()
 	for _, server := range n.servers {
 		server.Close()
+	}
+	if n.service != nil {
+		n.service.Close()
 	}
 	if idle { // else a copy that hangs on its disk may wake, and must find the memory there
 		n.memory.segment.Close()

@@ -22,7 +22,7 @@ import (
 // orInherited gives a caller that passed no variables those of its process.
 func orInherited(env settings.Env) settings.Env {
 	if env == nil {
-		return settings.Inherited("MOONCAKE_", "MC_")
+		return settings.Inherited("MOONCAKE_", "MC_", "ASCEND_")
 	}
 	return env
 }
@@ -49,13 +49,14 @@ type storeVariables struct {
 	forceTCP, metrics    bool
 	bytesPerToken        uint64
 	autoPorts, dataPorts node.PortRange
+	fabrics              fabricVariables
 }
 
 // The data ports when only one end of their range is given.
 var defaultDataPorts = node.PortRange{First: 15000, Last: 17000}
 
 func (v *storeVariables) table() settings.Table {
-	return settings.Table{
+	return append(settings.Table{
 		settings.Bind(&v.timeout, parseTimeout, "MC_RPC_TIMEOUT_MS", "30000", "how long a call may take; an hour if it is not above 0"),
 		settings.Bind(&v.forceTCP, settings.ParseBool, "MC_FORCE_TCP", "false", "don't share memory within a host"),
 		settings.Bind(&v.bytesPerToken, settings.ParseSize, "MOONCAKE_GO_BYTES_PER_TOKEN", "0", "counts tokens in writes that don't say"),
@@ -70,13 +71,12 @@ func (v *storeVariables) table() settings.Table {
 		settings.Ignore("a read takes the nearest replica, through shared memory on this host", "MC_STORE_MEMCPY", "MC_STORE_REPLICA_SCORING"),
 		settings.Ignore("clients keep no cache of their own", "MC_STORE_LOCAL_HOT_*"),
 		settings.Ignore(whyNoMetricLog, "MC_STORE_CLIENT_METRIC_INTERVAL", "MC_STORE_CLIENT_METRIC_BANDWIDTH"),
-		settings.Ignore(whyNoRDMA, "MC_MS_AUTO_DISC", "MC_MS_FILTERS", "MC_GID_INDEX"),
 		settings.Ignore(whyNoMetadata, "MC_METADATA_CLUSTER_ID"),
 		settings.Ignore(whyNoArena, "MC_STORE_USE_HUGEPAGE", "MC_STORE_HUGEPAGE_SIZE", "MC_STORE_NUMA_SOCKET_ID", "MC_MMAP_ARENA_POOL_SIZE",
 			"MC_DISABLE_MMAP_ARENA", "MC_STORE_PIN_MEMORY_MAX_BYTES", "MC_STORE_PINNED_RESTORE_ARENA_SIZE_BYTES"),
 		settings.Ignore(whyNoCXL, "MC_CXL_DEV_SIZE"),
 		settings.Ignore(whyNoDFSShards, "MOONCAKE_DFS_*"),
-	}
+	}, v.fabrics.table()...)
 }
 
 // settle completes and checks the ranges of ports.

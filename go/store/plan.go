@@ -2,12 +2,10 @@ package store
 
 import (
 	"cmp"
-	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"strings"
-	"sync"
 	"time"
 
 	"mooncake_go/go/client"
@@ -24,16 +22,20 @@ type plan struct {
 	name        string        // if there is no node
 	httpAddress string        // empty for no server
 	metrics     bool
+	openFabric  opener
 }
 
 func (s *Settings) plan(access wire.Access, notes *settings.Notes) (p plan, err error) {
 	var v storeVariables
 	read, err := v.table().Parse(nil, s.Env)
-	if err = cmp.Or(err, v.settle(), checkProtocol(s.Protocol)); err != nil {
+	if err = cmp.Or(err, v.settle()); err != nil {
 		return p, err
 	}
 	notes.Add(read)
 	notes.Add(storeTable().Misspelt(s.Env, offloadPrefix))
+	if p.openFabric, err = s.fabricOpener(&v.fabrics); err != nil {
+		return p, err
+	}
 	if p.client, err = s.clientConfig(access, &v); err != nil {
 		return p, err
 	}
@@ -101,19 +103,4 @@ func (s *Settings) nodeConfig(v *storeVariables, notes *settings.Notes) (config 
 		err = object.Errorf(object.Invalid, "an SSD needs a segment_size above 0: objects reach it through memory")
 	}
 	return config, err
-}
-
-var warnOfRDMA = sync.OnceFunc(func() {
-	slog.Warn(`protocol "rdma" was asked for, but ` + whyNoRDMA + ": using TCP between hosts")
-})
-
-func checkProtocol(protocol string) error {
-	switch strings.ToLower(protocol) {
-	case "", "tcp":
-		return nil
-	case "rdma": // the default of SGLang and vLLM
-		warnOfRDMA()
-		return nil
-	}
-	return object.Errorf(object.Invalid, `the protocol %q is not supported: use "tcp", which shares memory within a host`, protocol)
 }

@@ -4,7 +4,6 @@ package store
 const (
 	whyNoHA        = "this release has no high availability"
 	whyNoSnapshots = "this release has no snapshots: nodes refill a restarted master"
-	whyNoRDMA      = "this release has no RDMA transport"
 	whyNoCXL       = "this release has no CXL tier"
 	whyNoEvents    = "this release publishes no KV events"
 	whyNoHotCopies = "this release doesn't replicate hot keys"

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"log/slog"
+	"sync"
 	"time"
 
 	"mooncake_go/go/client"
@@ -14,6 +15,7 @@ import (
 	"mooncake_go/go/node"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
+	"mooncake_go/go/transport"
 )
 
 const (
@@ -68,6 +70,8 @@ type Store struct {
 	name         string
 	segmentBytes uint64
 	mounts       mounts
+	fabric       transport.Fabric // nil for none
+	closing      sync.Once
 }
 
 // Open opens a store.
@@ -107,8 +111,12 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 		}
 		p.client.Master.Address = store.master.Address()
 	}
+	if store.fabric, err = p.openFabric(); err != nil {
+		return nil, err
+	}
+	p.client.Fabric, p.node.Fabric = store.fabric, store.fabric
 	store.address, p.node.Master = p.client.Master.Address, p.client.Master
-	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, Kernel: p.node.Kernel}
+	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, Kernel: p.node.Kernel, Fabric: store.fabric}
 	if ports := p.node.DataPorts; ports.First != ports.Last { // one pinned port is the first segment's
 		store.mounts.template.DataPorts = ports
 	}
@@ -156,7 +164,9 @@ func (s *Store) Describe() Description {
 }
 
 // Close ends the calls in flight, and stops what s started.
-func (s *Store) Close() {
+func (s *Store) Close() { s.closing.Do(s.close) }
+
+func (s *Store) close() {
 	if s.http != nil {
 		s.http.Close()
 	}
@@ -166,6 +176,9 @@ func (s *Store) Close() {
 	s.mounts.close()
 	if s.node != nil {
 		s.node.Close()
+	}
+	if s.fabric != nil {
+		s.fabric.Close()
 	}
 	if s.master != nil {
 		s.master.Close()

@@ -24,6 +24,7 @@ type Config struct {
 	Access   wire.Access
 	Kernel   uint64 // the wire.Member.Host of this host
 	ForceTCP bool
+	Fabric   transport.Fabric // nil for none
 }
 
 // Peers are the nodes of a cluster, as one client knows them.
@@ -42,10 +43,10 @@ type membership struct {
 }
 
 type peer struct {
-	member wire.Member
-	tcp    *tcp.Link
-	shm    *shm.Link // nil unless it is on this host
-	chosen atomic.Pointer[transport.Link]
+	member   wire.Member
+	choosing chan struct{} // has a token while nobody is choosing a link
+	chosen   atomic.Pointer[transport.Link]
+	left     atomic.Bool
 }
 
 // NewPeers returns Peers that know no node yet.
@@ -74,7 +75,7 @@ func (p *Peers) Update(members *wire.Members) {
 	next := &membership{members.Membership, map[object.NodeID]*peer{}, members.SharedDir}
 	for _, member := range members.Nodes {
 		if next.nodes[member.ID] = old.nodes[member.ID]; old.nodes[member.ID] == nil {
-			next.nodes[member.ID] = p.newPeer(member)
+			next.nodes[member.ID] = newPeer(member)
 		}
 	}
 	p.replace(next)
@@ -83,9 +84,7 @@ func (p *Peers) Update(members *wire.Members) {
 func (p *Peers) replace(next *membership) {
 	for id, node := range p.known.Swap(next).nodes {
 		if next.nodes[id] == nil {
-			if node.tcp.Close(); node.shm != nil {
-				node.shm.Close()
-			}
+			node.leave()
 		}
 	}
 }
@@ -98,38 +97,76 @@ func (p *Peers) Close() {
 	p.replace(&membership{})
 }
 
-func (p *Peers) newPeer(member wire.Member) *peer {
-	endpoint := wire.Endpoint{Network: "tcp", Address: member.Address, Node: member.ID, Access: p.config.Access}
-	node := &peer{member: member, tcp: tcp.NewLink(wire.NewPool(endpoint))}
-	if member.Host == p.config.Kernel && member.Socket != "" && !p.config.ForceTCP {
-		endpoint.Network, endpoint.Address = "unix", member.Socket
-		node.shm = shm.NewLink(endpoint)
-	}
+func newPeer(member wire.Member) *peer {
+	node := &peer{member: member, choosing: make(chan struct{}, 1)}
+	node.choosing <- struct{}{}
 	return node
 }
+
+func (node *peer) leave() {
+	node.left.Store(true)
+	if chosen := node.chosen.Swap(nil); chosen != nil {
+		(*chosen).Close()
+	}
+}
+
+var errLeft = object.Errorf(object.Unreachable, "it has left the cluster")
 
 // link returns the best transport to a node, which the first call finds out.
 func (p *Peers) link(d guest.Deadline, id object.NodeID) (transport.Link, error) {
 	node := p.known.Load().nodes[id]
-	if node == nil {
-		return nil, object.Errorf(object.Unreachable, "it has left the cluster")
+	if node == nil || node.left.Load() {
+		return nil, errLeft
 	}
 	if chosen := node.chosen.Load(); chosen != nil {
 		return *chosen, nil
 	}
-	var link transport.Link = node.tcp
-	if node.shm != nil {
-		switch err := node.shm.Attach(d); object.CodeOf(err) {
-		case object.OK:
-			link = node.shm
-		case object.Timeout, object.Interrupted, object.Closed:
-			return nil, err
-		default: // another user, or another network namespace
-			slog.Info("using TCP to a node on this host", "node", node.member.Name, "cause", err)
-		}
+	if err := d.Wait(node.choosing); err != nil {
+		return nil, err
 	}
-	node.chosen.Store(&link)
+	defer func() { node.choosing <- struct{}{} }()
+	if chosen := node.chosen.Load(); chosen != nil {
+		return *chosen, nil
+	}
+	link, err := p.choose(d, node.member)
+	if err != nil {
+		return nil, err
+	}
+	if node.chosen.Store(&link); node.left.Load() {
+		node.leave()
+		return nil, errLeft
+	}
 	return link, nil
+}
+
+func (p *Peers) choose(d guest.Deadline, member wire.Member) (transport.Link, error) {
+	// settled reports whether err says how things are, and not just how this call went.
+	settled := func(err error) bool {
+		code := object.CodeOf(err)
+		return code != object.Timeout && code != object.Interrupted && code != object.Closed
+	}
+	endpoint := wire.Endpoint{Network: "unix", Address: member.Socket, Node: member.ID, Access: p.config.Access}
+	if member.Host == p.config.Kernel && member.Socket != "" && !p.config.ForceTCP {
+		link := shm.NewLink(endpoint)
+		err := link.Attach(d)
+		if err == nil {
+			return link, nil
+		}
+		if link.Close(); !settled(err) {
+			return nil, err
+		}
+		// It is another user's, or in another network namespace.
+		slog.Info("can't share memory with a node on this host", "node", member.Name, "cause", err)
+	}
+	endpoint.Network, endpoint.Address = "tcp", member.Address
+	if fabric := p.config.Fabric; fabric != nil && fabric.Name() == member.Fabric && !p.config.ForceTCP {
+		link, err := fabric.Dial(d, endpoint)
+		if err == nil || !settled(err) {
+			return link, err
+		}
+		slog.Warn("using TCP to a node", "node", member.Name, "protocol", fabric.Name(), "cause", err)
+	}
+	return tcp.NewLink(wire.NewPool(endpoint)), nil
 }
 
 // blame names the node in an error that isn't a bare code.

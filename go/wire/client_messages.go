@@ -233,4 +233,5 @@ type Member struct {
 	Address string        `msgpack:"address"`          // TCP
 	Socket  string        `msgpack:"socket,omitempty"` // Unix, for peers on its host
 	Host    uint64        `msgpack:"host"`             // equal for processes under one kernel
+	Fabric  string        `msgpack:"fabric,omitempty"` // the name of its transport.Fabric
 }
