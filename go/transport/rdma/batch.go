@@ -1,0 +1,98 @@
+package rdma
+
+import (
+	"mooncake_go/go/object"
+	"mooncake_go/go/transport/rdma/verbs"
+	"mooncake_go/go/wire"
+)
+
+const (
+	// batchBytes closes a batch: little enough to spread a call over the NICs,
+	// and enough that few requests are signalled.
+	batchBytes = 512 << 10
+	// maxRequestBytes is a bound that a batch can't pass, and every NIC must allow.
+	maxRequestBytes = batchBytes + object.PartBytes
+	// minDirectBytes is the least host memory for which a request of its own beats a copy.
+	minDirectBytes = 512
+)
+
+// A batch is work for one lane. If that fails, another can do it all again.
+type batch struct {
+	slot     []byte // its share of the scratch, as long as is in use
+	requests []request
+	bounces  []bounce
+	pieces   object.Buffers // the local memory of parts
+	parts    []part
+	bytes    uint64
+
+	posted, completed int // of requests
+}
+
+// A request is contiguous at both ends, and lies in one region and one window.
+type request struct {
+	opcode verbs.Opcode
+	region *region
+	local  uint64
+	remote uint64 // an offset of the segment
+	length uint32
+}
+
+// A bounce is bytes of the slot that are due in a caller's memory.
+type bounce struct{ from, to []byte }
+
+// A part is one of an object's, which the batch moves whole. For a write its
+// checksum is wanted in sum. For a read it must be want, or else outcome is Corrupt.
+type part struct {
+	from, to int // of batch.pieces
+	sum      *uint64
+	want     uint64
+	outcome  *error
+}
+
+func (b *batch) hasRoom(length uint64) bool {
+	return b.bytes < batchBytes && len(b.requests) < verbs.MaxChain-1 && length <= uint64(cap(b.slot)-len(b.slot))
+}
+
+// add appends a request, or extends the last one. A window's start begins a new one.
+func (b *batch) add(r request, startsWindow bool) {
+	b.bytes += uint64(r.length)
+	if n := len(b.requests); n > 0 && !startsWindow {
+		last := &b.requests[n-1]
+		if last.region == r.region && last.local+uint64(last.length) == r.local && last.remote+uint64(last.length) == r.remote {
+			last.length += r.length
+			return
+		}
+	}
+	b.requests = append(b.requests, r)
+}
+
+// borrow takes the next bytes of the slot.
+func (b *batch) borrow(length int) []byte {
+	b.slot = b.slot[:len(b.slot)+length]
+	return b.slot[len(b.slot)-length:]
+}
+
+func (b *batch) isPayload() bool { return b.requests[0].remote < wire.TableOffset }
+
+// finish does the CPU's work on a batch that has completed.
+func (b *batch) finish() {
+	for _, p := range b.parts {
+		if sum := b.pieces[p.from:p.to].Checksum(); p.sum != nil {
+			*p.sum = sum
+		} else if sum != p.want && *p.outcome == nil {
+			*p.outcome = object.Corrupt
+		}
+	}
+	for _, c := range b.bounces {
+		copy(c.to, c.from)
+	}
+}
+
+// reset empties b, and forgets the memory that it borrowed from a caller.
+func (b *batch) reset() {
+	clear(b.requests)
+	clear(b.bounces)
+	clear(b.pieces)
+	clear(b.parts)
+	*b = batch{slot: b.slot[:0], requests: b.requests[:0], bounces: b.bounces[:0], pieces: b.pieces[:0], parts: b.parts[:0]}
+}

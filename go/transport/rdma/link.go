@@ -1,0 +1,288 @@
+package rdma
+
+import (
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/socket"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/transport/tcp"
+	"mooncake_go/go/wire"
+)
+
+const (
+	maxIdleSessions = 8
+	// A link that is in use reviews its paths soon after one has failed, and then ever more rarely.
+	firstReviewPause = 3 * time.Second
+	lastReviewPause  = time.Minute
+	probeTimeout     = 5 * time.Second
+)
+
+// A Link is a transport.Link to a node that has offered its segment.
+type Link struct {
+	*tcp.Link
+	fabric   *Fabric
+	endpoint wire.Endpoint
+	pool     *wire.Pool // the TCP link's
+	windows  knownWindows
+	closed   atomic.Bool
+	stranded atomic.Bool // it has planned, and has no path
+
+	mu          sync.Mutex
+	idle        []*session
+	planned     bool
+	paths       []path // replaced, never changed
+	reviewing   bool
+	reviewAt    time.Time
+	reviewPause time.Duration
+}
+
+// Dial implements transport.Fabric. The link connects when it is first used.
+func (f *Fabric) Dial(_ guest.Deadline, node wire.Endpoint) (transport.Link, error) {
+	pool := wire.NewPool(node)
+	return &Link{Link: tcp.NewLink(pool), fabric: f, endpoint: node, pool: pool}, nil
+}
+
+// Reaches implements transport.Direct.
+func (l *Link) Reaches(piece []byte) bool {
+	if l.stranded.Load() {
+		l.currentPaths() // calls that go round the link must still bring on its review
+		return false
+	}
+	return l.fabric.regions.cover(piece)
+}
+
+// Close implements transport.Link. A session that is lent is closed when it comes back.
+func (l *Link) Close() {
+	l.closed.Store(true)
+	l.closeIdle()
+	l.Link.Close()
+}
+
+func (l *Link) closeIdle() {
+	l.mu.Lock()
+	idle := l.idle
+	l.idle = nil
+	l.mu.Unlock()
+	for _, s := range idle {
+		s.close()
+	}
+}
+
+// use lends a session to call. One that broke while idle is replaced, as in
+// wire.Pool, so call must be safe to repeat.
+func (l *Link) use(d guest.Deadline, call func(*session) error) error {
+	for {
+		if _, stranded := l.currentPaths(); stranded {
+			return errNoPath
+		}
+		s, pooled, err := l.take(d)
+		if err != nil {
+			return err
+		}
+		sound, err := s.run(d, func(s *session) error {
+			paths, _ := l.currentPaths()
+			if err := s.follow(paths); err != nil {
+				return err
+			}
+			return call(s)
+		})
+		if sound {
+			l.keep(s)
+			return err
+		}
+		broken := object.CodeOf(err) == object.Unreachable
+		if broken || errors.Is(err, socket.ErrSilent) {
+			l.closeIdle()
+		}
+		if !pooled || !broken {
+			return err
+		}
+	}
+}
+
+func (l *Link) take(d guest.Deadline) (s *session, pooled bool, err error) {
+	l.mu.Lock()
+	if last := len(l.idle) - 1; last >= 0 {
+		s, l.idle = l.idle[last], l.idle[:last]
+	}
+	l.mu.Unlock()
+	if s != nil {
+		return s, true, nil
+	}
+	s, err = l.newSession(d)
+	return s, false, err
+}
+
+func (l *Link) keep(s *session) {
+	l.mu.Lock()
+	kept := !l.closed.Load() && len(l.idle) < maxIdleSessions
+	if kept {
+		l.idle = append(l.idle, s)
+	}
+	l.mu.Unlock()
+	if !kept {
+		s.close()
+	}
+}
+
+// newSession returns a session with no lanes yet.
+func (l *Link) newSession(d guest.Deadline) (_ *session, err error) {
+	s := &session{link: l, wake: make(chan struct{}, 1)}
+	// Through the pool, which fails at once if the node is known to be silent.
+	if err := l.pool.Use(d, func(c *wire.Conn) (err error) { s.segment, err = survey(c); return err }); err != nil {
+		return nil, err
+	}
+	if s.conn, err = l.endpoint.Dial(d.WithPatience(wire.DialPatience)); err != nil {
+		return nil, err
+	}
+	if err := l.fabric.acquire(); err != nil {
+		s.conn.Close()
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.planned { // the first plan is taken on trust
+		l.planned = true
+		l.setPaths(pair(l.fabric.up(), s.segment.NICs, nil, nil))
+		l.scheduleReview(firstReviewPause)
+	}
+	return s, nil
+}
+
+// currentPaths also starts a review that is due, so that an idle link does nothing.
+func (l *Link) currentPaths() (paths []path, stranded bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.planned && !l.reviewing && time.Until(l.reviewAt) < 0 {
+		l.reviewing = true
+		guest.Go("reviewing RDMA paths", l.review)
+	}
+	return l.paths, l.stranded.Load()
+}
+
+func (l *Link) setPaths(paths []path) {
+	l.paths = paths
+	switch stranded := len(paths) == 0; {
+	case l.stranded.Swap(stranded) == stranded:
+	case stranded:
+		slog.Warn("no RDMA path to a node works: using TCP until one does", "node", l.endpoint.Address)
+	default:
+		slog.Info("RDMA to a node works again", "node", l.endpoint.Address)
+	}
+}
+
+func (l *Link) scheduleReview(pause time.Duration) {
+	l.reviewPause = min(pause, lastReviewPause)
+	l.reviewAt = time.Now().Add(l.reviewPause)
+}
+
+// giveUp keeps calls off a path until a review finds that it works.
+func (l *Link) giveUp(p path, cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !slices.Contains(l.paths, p) {
+		return
+	}
+	slog.Warn("an RDMA path has failed", "node", l.endpoint.Address, "path", p.String(), "cause", cause)
+	p.local.failures.Add(1)
+	l.setPaths(slices.DeleteFunc(slices.Clone(l.paths), func(other path) bool { return other == p }))
+	l.scheduleReview(firstReviewPause)
+}
+
+// review plans the paths anew, and takes on those that pass a probe.
+func (l *Link) review() {
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.reviewing = false
+		l.scheduleReview(2 * l.reviewPause)
+	}()
+	if l.fabric.acquire() != nil {
+		return
+	}
+	defer l.fabric.release()
+	var node *wire.Survey
+	if l.pool.Use(l.probeDeadline(), func(c *wire.Conn) (err error) { node, err = survey(c); return err }) != nil {
+		return
+	}
+	locals, broken := l.fabric.up(), map[path]bool{}
+	for !l.closed.Load() {
+		l.mu.Lock()
+		plan := pair(locals, node.NICs, l.paths, broken)
+		untried := slices.IndexFunc(plan, func(p path) bool { return !slices.Contains(l.paths, p) })
+		if untried < 0 {
+			l.setPaths(plan)
+			l.mu.Unlock()
+			return
+		}
+		l.mu.Unlock()
+		p := plan[untried]
+		if broken[p] = l.probe(p) != nil; !broken[p] {
+			l.mu.Lock()
+			l.setPaths(append(slices.Clip(l.paths), p))
+			l.mu.Unlock()
+		}
+	}
+}
+
+func (l *Link) probeDeadline() guest.Deadline {
+	return guest.Deadline{At: time.Now().Add(probeTimeout), Closed: &l.closed}
+}
+
+// probe reads the first word of the node's table over a path, and asks for the
+// last window of its payload, which is the first that a limit denies.
+func (l *Link) probe(p path) error {
+	d := l.probeDeadline()
+	s, err := l.newSession(d)
+	if err != nil {
+		return err
+	}
+	sound, err := s.run(d, func(s *session) error {
+		if err := s.connect(p); err != nil {
+			return err
+		}
+		if _, err := s.window(s.lanes[0], s.segment.PayloadBytes-1); err != nil {
+			return err
+		}
+		return s.mover.fetch([]segment.Fetch{{Into: make([]byte, 8)}})
+	})
+	if sound {
+		s.close()
+	}
+	return err
+}
+
+// knownWindows are those that a node has told of. It unpins none while it lives.
+type knownWindows struct {
+	mu    sync.RWMutex
+	byNIC map[string]map[uint64]wire.Window // and by offset
+}
+
+func (k *knownWindows) find(nic string, offset uint64) (wire.Window, bool) {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	window, ok := k.byNIC[nic][offset]
+	return window, ok
+}
+
+func (k *knownWindows) learn(nic string, windows []wire.Window) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.byNIC == nil {
+		k.byNIC = map[string]map[uint64]wire.Window{}
+	}
+	if k.byNIC[nic] == nil {
+		k.byNIC[nic] = map[uint64]wire.Window{}
+	}
+	for _, window := range windows {
+		k.byNIC[nic][window.Offset] = window
+	}
+}

@@ -1,0 +1,170 @@
+package rdma
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/transport/rdma/verbs"
+)
+
+const (
+	// One session fills every NIC. A large call takes more for their CPUs, which copy and checksum.
+	maxSessions   = 4
+	minShareBytes = 8 << 20
+	maxShareBytes = 16 << 30 // so that a write's checksums fit a frame
+)
+
+func plan(total uint64) (sessions int, shareBytes uint64) {
+	if total <= minShareBytes {
+		return 1, minShareBytes
+	}
+	sessions = min(runtime.GOMAXPROCS(0), maxSessions)
+	return sessions, min(max(total/uint64(sessions), minShareBytes), maxShareBytes)
+}
+
+// only calls do with the items that it is for, if there are any, and keeps what it makes of them.
+func only[T any](items []T, isFor func(T) bool, do func([]T)) {
+	if !slices.ContainsFunc(items, isFor) {
+		return
+	} else if !slices.ContainsFunc(items, func(item T) bool { return !isFor(item) }) {
+		do(items)
+		return
+	}
+	var own []T
+	var positions []int
+	for i, item := range items {
+		if isFor(item) {
+			own, positions = append(own, item), append(positions, i)
+		}
+	}
+	do(own)
+	for j, i := range positions {
+		items[i] = own[j]
+	}
+}
+
+// Read implements transport.Link.
+func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
+	only(reads, func(r transport.Read) bool { return !transport.OnDisk(r) }, func(inMemory []transport.Read) {
+		l.spread(d, inMemory, (*session).read, l.Link.Read)
+	})
+	only(reads, transport.OnDisk, func(onDisk []transport.Read) { l.Link.Read(d, onDisk) })
+}
+
+// spread shares reads or patches among sessions, and leaves to TCP what finds no path.
+func (l *Link) spread(d guest.Deadline, items []transport.Read,
+	byRDMA func(*session, []transport.Read) error, byTCP func(guest.Deadline, []transport.Read),
+) {
+	sessions, shareBytes := plan(transport.ReadBytes(items))
+	transport.SpreadReads(d, items, sessions, shareBytes, func(share []transport.Read) {
+		err := l.use(d, func(s *session) error { return byRDMA(s, share) })
+		if errors.Is(err, errNoPath) {
+			transport.FailReads(share, transport.ErrIndirect)
+			only(share, func(r transport.Read) bool { return !r.OnDevice }, func(onHost []transport.Read) {
+				l.fabric.fallbackBytes.Add(transport.ReadBytes(onHost))
+				transport.FailReads(onHost, nil)
+				byTCP(d, onHost)
+			})
+		} else if err != nil {
+			transport.FailReads(share, err)
+		}
+	})
+}
+
+func (s *session) read(reads []transport.Read) error {
+	err := s.readOnce(reads)
+	// A checksum taken in the caller's memory also fails if the caller's
+	// buffers overlap. A replica is blamed only for what arrives in ours.
+	if s.mover.bounceAll = true; err == nil {
+		only(reads, func(r transport.Read) bool { return errors.Is(r.Err, object.Corrupt) }, func(suspects []transport.Read) {
+			err = s.readOnce(suspects)
+		})
+	}
+	return err
+}
+
+func (s *session) readOnce(reads []transport.Read) error {
+	m := &s.mover
+	transport.FailReads(reads, nil)
+	records, err := s.locate(reads, true)
+	if err != nil {
+		return err
+	}
+	rechecks := make([]segment.Fetch, 0, len(reads))
+	for i := range reads {
+		if r := &reads[i]; r.Err == nil {
+			if err := s.copyOut(&records[i], r); errors.Is(err, errTornRecord) {
+				r.Err = object.Stale
+			} else if err != nil {
+				return err
+			}
+			rechecks = append(rechecks, records[i].Recheck())
+		}
+	}
+	// Lanes keep no order among them, so the stamps wait until every one is done.
+	if err := m.drain(); err != nil {
+		return err
+	}
+	if err := m.fetch(rechecks); err != nil {
+		return err
+	}
+	for i := range reads {
+		r := &reads[i]
+		if !errors.Is(r.Err, object.Stale) && !records[i].Intact() {
+			r.Err = object.Stale // which would explain a wrong checksum too
+		}
+		r.Staged = min(m.mostBounced, object.TotalLength(r.Ranges))
+	}
+	return nil
+}
+
+// locate fetches the records of the items that have no error yet, with their
+// checksums if asked. Those that are gone become Stale.
+func (s *session) locate(items []transport.Read, withSums bool) ([]segment.Record, error) {
+	records, fetches := make([]segment.Record, len(items)), make([]segment.Fetch, 0, len(items))
+	for i := range items {
+		if r := &items[i]; r.Err == nil {
+			if fetch, ok := records[i].Begin(r.Stamp, r.Size, s.segment.TableBytes); ok {
+				fetches = append(fetches, fetch)
+			} else {
+				r.Err = object.Stale
+			}
+		}
+	}
+	if err := s.mover.fetch(fetches); err != nil {
+		return nil, err
+	}
+	fetches = fetches[:0]
+	for i := range items {
+		if r := &items[i]; r.Err == nil {
+			var checked []object.Range
+			if withSums && !r.OnDevice {
+				checked = r.Ranges
+			}
+			var ok bool
+			if fetches, ok = records[i].Complete(fetches, checked, s.segment.TableBytes); !ok {
+				r.Err = object.Stale
+			}
+		}
+	}
+	return records, s.mover.fetch(fetches)
+}
+
+func (s *session) copyOut(record *segment.Record, r *transport.Read) error {
+	into := r.Into
+	for step := range object.Steps(r.Ranges, r.Size) {
+		var check part
+		if step.Whole && !r.OnDevice {
+			check = part{want: record.Sum(step.Part), outcome: &r.Err}
+		}
+		if err := s.mover.step(verbs.Read, record, step.Range, &into, check); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,271 @@
+package rdma
+
+import (
+	"errors"
+	"log/slog"
+	"sync/atomic"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/transport/rdma/verbs"
+	"mooncake_go/go/transport/tcp"
+	"mooncake_go/go/wire"
+)
+
+// maxLanes bounds the queue pairs of one connection.
+const maxLanes = 64
+
+// A service is a transport.Service.
+type service struct {
+	fabric  *Fabric
+	host    transport.Host
+	segment wire.Survey // without NICs
+	windows []windows   // by NIC
+	pinning guest.Group
+	closed  atomic.Bool
+}
+
+// Offer implements transport.Fabric. It pins nothing until a peer connects.
+func (f *Fabric) Offer(host transport.Host) (transport.Service, error) {
+	view := host.Segment()
+	if need := view.Capacity() + scratchBytes; need > memlockLimit()/uint64(len(f.nics)) {
+		return nil, overMemlock(view.Capacity(), len(f.nics))
+	}
+	if err := f.acquire(); err != nil {
+		return nil, err
+	}
+	s := &service{fabric: f, host: host, windows: make([]windows, len(f.nics)), segment: wire.Survey{
+		Layout: segment.Layout, PayloadBytes: view.Capacity(), TableBytes: uint64(len(view.Table())),
+		PayloadWindowBytes: f.windowBytes, TableWindowBytes: f.windowBytes / tableShare,
+	}}
+	for i, n := range f.nics {
+		s.windows[i] = windows{service: s, nic: n, regions: map[uint64]verbs.Region{}}
+	}
+	return s, nil
+}
+
+// Close implements transport.Service.
+func (s *service) Close() {
+	if s.closed.Swap(true) {
+		return
+	}
+	s.pinning.Wait()
+	for i := range s.windows {
+		s.windows[i].close()
+	}
+	s.fabric.release()
+}
+
+// A visitor is the node's side of a session.
+type visitor struct {
+	*service
+	conn     *wire.Conn
+	lanes    map[uint64]*verbs.QueuePair
+	lastLane uint64
+}
+
+// Serve implements transport.Service.
+func (s *service) Serve(c *wire.Conn) error {
+	v := &visitor{service: s, conn: c, lanes: map[uint64]*verbs.QueuePair{}}
+	defer v.disconnectAll()
+	for {
+		kind, err := v.nextRequest()
+		if err != nil {
+			return err
+		}
+		if kind == wire.KindBegin || kind == wire.KindResume {
+			err = v.serveWrite(kind)
+		} else {
+			err = tcp.Answer(s.host, c, kind)
+		}
+		if err != nil {
+			return err
+		}
+		c.SetDeadline(guest.Deadline{})
+	}
+}
+
+// nextRequest answers the requests that keep a session going, and returns the first of another kind.
+func (v *visitor) nextRequest() (wire.Kind, error) {
+	for {
+		kind, err := v.conn.ReadFrame()
+		if err != nil {
+			return 0, err
+		}
+		switch kind {
+		case wire.KindSurvey:
+			err = wire.Answer(v.conn, v.survey)
+		case wire.KindConnect:
+			err = wire.Answer(v.conn, v.connect)
+		case wire.KindDisconnect:
+			err = wire.Answer(v.conn, v.disconnect)
+		case wire.KindPin:
+			err = wire.Answer(v.conn, v.pin)
+		default:
+			return kind, nil
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+func (v *visitor) survey(*wire.Empty) (*wire.Survey, error) {
+	survey := v.segment
+	for _, local := range v.fabric.up() {
+		survey.NICs = append(survey.NICs, local.NIC)
+	}
+	return &survey, nil
+}
+
+// connect, like pin, reports a NIC's problem without ending the connection.
+func (v *visitor) connect(request *wire.Connect) (*wire.Connected, error) {
+	if len(v.lanes) == maxLanes {
+		return nil, wire.Malformed("it asks for more than %d queue pairs (maxLanes)", maxLanes)
+	}
+	connected, err := v.newLane(request)
+	if err != nil {
+		return &wire.Connected{Problem: err.Error()}, nil //nolint:nilerr // the client tries its other paths
+	}
+	return connected, nil
+}
+
+func (v *visitor) newLane(request *wire.Connect) (*wire.Connected, error) {
+	n, err := v.fabric.nic(request.NIC)
+	if err != nil {
+		return nil, err
+	}
+	local, err := n.describe()
+	if err != nil {
+		return nil, err
+	}
+	q, err := n.device.NewQueuePair(1, nil) // it only responds
+	if err != nil {
+		return nil, err
+	}
+	if err := q.Connect(local.routeTo(request.From), verbs.RemoteRead|verbs.RemoteWrite); err != nil {
+		return nil, errors.Join(err, q.Close())
+	}
+	v.lastLane++
+	v.lanes[v.lastLane] = q
+	w := &v.windows[n.index]
+	w.ahead.Do(func() { v.pinning.Go("pinning a segment", func() { w.pinAhead(&v.closed) }) })
+	return &wire.Connected{Lane: v.lastLane, To: local.end(q)}, nil
+}
+
+func (v *visitor) disconnect(request *wire.Disconnect) (wire.Empty, error) {
+	if q := v.lanes[request.Lane]; q != nil {
+		if err := q.Close(); err != nil {
+			return wire.Empty{}, object.Errorf(object.Transfer, "%w", err)
+		}
+		delete(v.lanes, request.Lane)
+	}
+	return wire.Empty{}, nil
+}
+
+// disconnectAll reports whether the client can touch the segment no more.
+func (v *visitor) disconnectAll() bool {
+	for lane := range v.lanes {
+		if _, err := v.disconnect(&wire.Disconnect{Lane: lane}); err != nil {
+			slog.Error("can't destroy a queue pair, so what it was writing is never reused", "cause", err)
+		}
+	}
+	return len(v.lanes) == 0
+}
+
+func (v *visitor) pin(request *wire.Pin) (*wire.Pinned, error) {
+	var pinned wire.Pinned
+	n, err := v.fabric.nic(request.NIC)
+	if err == nil {
+		pinned.Windows, err = v.windows[n.index].pin(request.Offset)
+	}
+	if err != nil {
+		pinned.Problem = err.Error()
+	}
+	return &pinned, nil
+}
+
+// serveWrite lends memory to the client until its Commit. If that doesn't come
+// in time, the memory is taken back by force.
+func (v *visitor) serveWrite(kind wire.Kind) error {
+	request, err := transport.DecodeWrite(v.conn)
+	if err != nil {
+		return err
+	}
+	d := transport.DeadlineOf(request.Timeout)
+	v.conn.SetDeadline(d)
+	var opened wire.Stamps
+	if kind == wire.KindBegin {
+		opened = v.host.Open(d, request.Objects)
+	} else {
+		opened = v.resume(request.Objects)
+	}
+	var sums []uint64
+	if err = v.conn.Send(wire.KindReply, &opened); err == nil {
+		sums, err = v.awaitCommit(request.Objects, opened.Stamps)
+	}
+	if err != nil && !v.disconnectAll() {
+		return err
+	}
+	if kind == wire.KindBegin {
+		v.host.Seal(request.Objects, &opened, sums)
+	} else {
+		v.rest(request.Objects, opened.Stamps)
+	}
+	if err != nil {
+		return err
+	}
+	return v.conn.Send(wire.KindReply, &opened)
+}
+
+func (v *visitor) resume(objects []wire.WriteObject) wire.Stamps {
+	opened := wire.Stamps{Stamps: make([]object.Stamp, len(objects)), Codes: make([]object.Code, len(objects))}
+	for i, o := range objects {
+		if allocation, ok := v.host.Resume(o.Version, o.Size); ok {
+			opened.Stamps[i] = allocation.Stamp()
+		} else {
+			opened.Codes[i] = object.Stale
+		}
+	}
+	return opened
+}
+
+func (v *visitor) rest(objects []wire.WriteObject, stamps []object.Stamp) {
+	for i, o := range objects {
+		if stamps[i] != 0 {
+			v.host.Rest(o.Version)
+		}
+	}
+}
+
+// awaitCommit returns the checksums of all the objects, or none if the client gave up.
+func (v *visitor) awaitCommit(objects []wire.WriteObject, stamps []object.Stamp) ([]uint64, error) {
+	kind, err := v.nextRequest()
+	if err != nil {
+		return nil, err
+	} else if kind != wire.KindCommit {
+		return nil, wire.Malformed("its kind is %d, while a write is open", kind)
+	}
+	var commit wire.Commit
+	if err := v.conn.Decode(&commit); err != nil || len(commit.Sums) == 0 {
+		return nil, err
+	}
+	starts := make([]int, len(objects)+1)
+	for i, o := range objects {
+		starts[i+1] = starts[i] + object.PartCount(o.Size)
+	}
+	if parts := starts[len(objects)]; len(commit.Sums) != parts || len(commit.Unseen) > len(objects) {
+		return nil, wire.Malformed("its checksums don't fit %d objects of %d parts", len(objects), parts)
+	}
+	for _, i := range commit.Unseen {
+		if int(i) >= len(objects) {
+			return nil, wire.Malformed("it names object %d of %d", i, len(objects))
+		}
+		if allocation, ok := v.host.Segment().Find(stamps[i], objects[i].Size); ok {
+			copy(commit.Sums[starts[i]:], allocation.Checksums(objects[i].Size))
+		}
+	}
+	return commit.Sums, nil
+}

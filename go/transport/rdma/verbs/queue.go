@@ -1,0 +1,131 @@
+package verbs
+
+// #cgo noescape shim_post
+// #cgo nocallback shim_post
+// #cgo nocallback shim_poll
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"math/rand/v2"
+	"unsafe"
+)
+
+// MaxChain is the most requests of one Post.
+const MaxChain = C.SHIM_MAX_CHAIN
+
+// A packet is sent again after 4.096 µs << ackTimeout, so a dead path fails in
+// about two seconds. Soft-RoCE takes 7 retries to mean for ever.
+const (
+	ackTimeout = 16
+	retries    = 6
+)
+
+// An Opcode is a one-sided operation.
+type Opcode uint32
+
+// The opcodes.
+const (
+	Read  Opcode = C.IBV_WR_RDMA_READ
+	Write Opcode = C.IBV_WR_RDMA_WRITE
+)
+
+// A Request moves bytes between a local region and one of the peer's.
+type Request struct {
+	Local, Remote       uint64
+	Length              uint32
+	LocalKey, RemoteKey uint32
+	Opcode              Opcode
+}
+
+// A QueuePair is one end of a reliable connection, with a completion queue of
+// its own. It is for one goroutine at a time.
+type QueuePair struct {
+	Number uint32
+	// Sequence numbers its first packet. It is random, so that packets meant for
+	// an earlier holder of the Number are refused.
+	Sequence uint32
+
+	device      *Device
+	pair        *C.struct_ibv_qp
+	completions *C.struct_ibv_cq
+	tag         uintptr
+}
+
+// NewQueuePair returns a queue pair with room for depth requests. After Arm,
+// its next completion signals wake.
+func (d *Device) NewQueuePair(depth int, wake chan<- struct{}) (*QueuePair, error) {
+	q := &QueuePair{device: d, tag: d.events.lastTag.Add(1), Sequence: rand.Uint32N(1 << 24)}
+	var errno error
+	// When a request fails, every later one completes too, signalled or not.
+	if q.completions, errno = C.shim_create_cq(d.context, C.int(depth), d.events.channel, C.uintptr_t(q.tag)); q.completions == nil {
+		return nil, failure("ibv_create_cq", errno)
+	}
+	if q.pair, errno = C.shim_create_qp(d.domain, q.completions, C.uint32_t(depth)); q.pair == nil {
+		C.shim_destroy_cq(q.completions)
+		return nil, failure("ibv_create_qp", errno)
+	}
+	q.Number = uint32(q.pair.qp_num)
+	d.events.wakes.Store(q.tag, wake)
+	return q, nil
+}
+
+// A Route leads from a local port to a peer's queue pair.
+type Route struct {
+	Port, GIDIndex             uint8
+	TrafficClass, ServiceLevel uint8
+	MTU                        MTU
+	Reads                      uint8 // in flight; the same at both ends
+	Global                     bool  // by GID, rather than by LID alone
+
+	GID              [16]byte
+	LID              uint16
+	Number, Sequence uint32
+}
+
+// Connect makes q ready, and grants its peer an access.
+func (q *QueuePair) Connect(r Route, access Access) error {
+	route := C.struct_shim_route{
+		gid: *(*[16]C.uint8_t)(unsafe.Pointer(&r.GID)), lid: C.uint16_t(r.LID),
+		number: C.uint32_t(r.Number), receive_psn: C.uint32_t(r.Sequence), send_psn: C.uint32_t(q.Sequence),
+		port: C.uint8_t(r.Port), gid_index: C.uint8_t(r.GIDIndex), mtu: C.uint8_t(r.MTU), reads: C.uint8_t(r.Reads),
+		traffic_class: C.uint8_t(r.TrafficClass), service_level: C.uint8_t(r.ServiceLevel), timeout: ackTimeout, retries: retries,
+	}
+	if r.Global {
+		route.global = 1
+	}
+	return check("ibv_modify_qp", C.shim_connect(q.pair, route, C.int(access)))
+}
+
+// Post starts a chain of requests, which complete together.
+func (q *QueuePair) Post(chain []Request) error {
+	return check("ibv_post_send", C.shim_post(q.pair, (*C.struct_shim_request)(unsafe.Pointer(&chain[0])), C.int(len(chain))))
+}
+
+// Poll returns how many more requests have completed, in the order of their
+// posting. After an error, q is only good for closing.
+func (q *QueuePair) Poll() (int, error) {
+	count := C.shim_poll(q.device.context, q.completions)
+	if count < 0 {
+		return 0, errors.New(C.GoString(C.shim_status_text(-count)))
+	}
+	return int(count), nil
+}
+
+// Arm asks for one signal. It is not given for a completion that is there
+// already, so Poll once more before waiting.
+func (q *QueuePair) Arm() error {
+	return check("ibv_req_notify_cq", C.shim_arm(q.device.context, q.completions))
+}
+
+// Close destroys q. If that succeeds, no request of its own or of its peer's
+// touches memory any more, which the error state alone doesn't ensure.
+func (q *QueuePair) Close() error {
+	if err := check("ibv_destroy_qp", C.shim_destroy_qp(q.pair)); err != nil {
+		return err
+	}
+	q.device.events.wakes.Delete(q.tag)
+	C.shim_destroy_cq(q.completions)
+	return nil
+}

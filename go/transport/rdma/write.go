@@ -1,0 +1,135 @@
+package rdma
+
+import (
+	"errors"
+	"slices"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/transport/rdma/verbs"
+	"mooncake_go/go/wire"
+)
+
+// inlineBytes is the most for which sending it by TCP beats a second round trip there.
+const inlineBytes = 32 << 10
+
+// Write implements transport.Link.
+func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
+	total := transport.WriteBytes(writes)
+	if total <= inlineBytes && !slices.ContainsFunc(writes, func(w transport.Write) bool { return w.OnDevice }) {
+		l.Link.Write(d, writes)
+		return
+	}
+	sessions, shareBytes := plan(total)
+	shares := transport.Shares(writes, shareBytes, transport.WriteBytes)
+	if err := guest.Parallel(d, sessions, len(shares), func(i int) { l.writeShare(d, shares[i]) }); err != nil {
+		transport.FailWrites(writes, err)
+	}
+}
+
+func (l *Link) writeShare(d guest.Deadline, writes []transport.Write) {
+	err := l.use(d, func(s *session) error { return s.write(writes) })
+	if errors.Is(err, errNoPath) {
+		transport.FailWrites(writes, transport.ErrIndirect)
+		only(writes, func(w transport.Write) bool { return !w.OnDevice }, func(onHost []transport.Write) {
+			l.fabric.fallbackBytes.Add(transport.WriteBytes(onHost))
+			l.Link.Write(d, onHost)
+		})
+	} else if err != nil {
+		transport.FailWrites(writes, err)
+	}
+}
+
+// Patch implements transport.Link.
+func (l *Link) Patch(d guest.Deadline, patches []transport.Patch) {
+	var total uint64
+	for i := range patches {
+		total += object.TotalLength(patches[i].Ranges)
+	}
+	if total <= inlineBytes && !slices.ContainsFunc(patches, func(p transport.Patch) bool { return p.OnDevice }) {
+		l.Link.Patch(d, patches)
+		return
+	}
+	l.spread(d, patches, (*session).patch, l.Link.Patch)
+}
+
+func (s *session) write(writes []transport.Write) error {
+	var commit wire.Commit
+	patches, wholes, parts := make([]transport.Patch, len(writes)), make([]object.Range, len(writes)), 0
+	for i, w := range writes {
+		wholes[i], parts = object.Range{Length: w.Size}, parts+object.PartCount(w.Size)
+		if patches[i] = (transport.Patch{Size: w.Size, Ranges: wholes[i : i+1], Into: w.From, OnDevice: w.OnDevice}); w.OnDevice {
+			commit.Unseen = append(commit.Unseen, uint32(i))
+		}
+	}
+	commit.Sums = make([]uint64, parts)
+	return s.fill(wire.KindBegin, writes, patches, &commit)
+}
+
+func (s *session) patch(patches []transport.Patch) error {
+	writes := make([]transport.Write, len(patches))
+	for i, p := range patches {
+		writes[i] = transport.Write{Version: p.Version, Size: p.Size}
+	}
+	// A copy, since the stamps that fill finds are none of the caller's business.
+	err := s.fill(wire.KindResume, writes, slices.Clone(patches), new(wire.Commit))
+	for i := range patches {
+		patches[i].Err = writes[i].Err
+	}
+	return err
+}
+
+// fill has the node open writes, copies a patch to each, and commits them.
+func (s *session) fill(kind wire.Kind, writes []transport.Write, patches []transport.Patch, commit *wire.Commit) error {
+	if err := s.conn.Send(kind, transport.Announce(s.mover.deadline, writes)); err != nil {
+		return err
+	}
+	if err := transport.ReceiveStamps(s.conn, writes); err != nil {
+		return err
+	}
+	copyErr := s.copyIn(writes, patches, commit.Sums)
+	if errors.Is(copyErr, errNoPath) { // every lane is destroyed, so the node may let go
+		commit = new(wire.Commit)
+	} else if copyErr != nil {
+		return copyErr
+	}
+	if err := s.conn.Send(wire.KindCommit, commit); err != nil {
+		return err
+	}
+	if err := transport.ReceiveStamps(s.conn, writes); err != nil {
+		return err
+	}
+	return copyErr
+}
+
+// copyIn copies the patches of the writes that were opened. If there are sums,
+// it leaves in them those of every part that the CPU can see.
+func (s *session) copyIn(writes []transport.Write, patches []transport.Patch, sums []uint64) error {
+	for i, w := range writes {
+		patches[i].Stamp, patches[i].Err = w.Stamp, w.Err
+	}
+	records, err := s.locate(patches, false)
+	if err != nil {
+		return err
+	}
+	firstPart := 0
+	for i, p := range patches {
+		own := firstPart
+		if firstPart += object.PartCount(p.Size); writes[i].Err != nil {
+			continue
+		} else if p.Err != nil { // an open write's record is stable, so this is no ordinary miss
+			return errTornRecord
+		}
+		for step := range object.Steps(p.Ranges, p.Size) {
+			var check part
+			if len(sums) > 0 && !p.OnDevice {
+				check.sum = &sums[own+step.Part]
+			}
+			if err := s.mover.step(verbs.Write, &records[i], step.Range, &p.Into, check); err != nil {
+				return err
+			}
+		}
+	}
+	return s.mover.drain()
+}
