@@ -7,7 +7,12 @@
  * Results    A function returns MOONCAKE_GO_OK, or a negative code if the call
  *            failed as a whole. A batch that returns OK has each key's outcome
  *            in its result array.
- * Deadlines  A call on a store ends within the store's timeout.
+ * Buffers    A buffer may be in host memory, or on an NVIDIA GPU or an Ascend
+ *            NPU. The library's copies wait for no stream of the caller's, so
+ *            finish the work that uses a buffer first. A buffer that isn't
+ *            there gives its key INVALID, and the batch's other keys go on.
+ * Deadlines  A call on a store ends within the store's timeout, except that it
+ *            waits for a device copy that has begun.
  * Fork       The library does not survive fork(). Load it after forking; in a
  *            child forked later, call only mooncake_go_forked.
  */
@@ -57,9 +62,16 @@ enum {
 /* A store, a master or a node. Never 0, and never reused. */
 typedef uint64_t mooncake_go_handle;
 
+/* To the library an address is a number until it has been checked. */
+#ifdef MOONCAKE_GO_LIBRARY
+typedef uintptr_t mooncake_go_address;
+#else
+typedef void *mooncake_go_address;
+#endif
+
 /* Bytes in the caller's memory: a key, a label or a buffer. */
 typedef struct {
-  void *data;
+  mooncake_go_address data;
   uint64_t size;
 } mooncake_go_span;
 
@@ -149,8 +161,8 @@ typedef struct {
  *   protocol, devices, ssd_path, tenant, token   text
  *   offload       true adds an SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH, if no ssd_path
  *   timeout       seconds
- *   env           {"NAME": "value"}: its MOONCAKE_* and MC_* variables; by default
- *                 those that the process began with */
+ *   env           {"NAME": "value"}: its MOONCAKE_*, MC_*, ASCEND_* and HCCL_*
+ *                 variables; by default those that the process began with */
 int32_t mooncake_go_store_open(mooncake_go_call *call, char *settings, mooncake_go_handle *store);
 
 /* Start a master or a storage node in this process. `settings` is a JSON object:
@@ -242,6 +254,23 @@ int32_t mooncake_go_clear_replicas(mooncake_go_call *call, mooncake_go_handle st
  * no lease and counts no use. */
 int32_t mooncake_go_stat(mooncake_go_call *call, mooncake_go_handle store, mooncake_go_span key,
                          char **json);
+
+/* Memory */
+
+/* Lets RDMA or Ascend adapters move this memory without a copy on the way. Calls
+ * take any memory, registered or not, so it is no failure if the adapters can't.
+ * It must not overlap other registered memory, and must stay allocated until it
+ * is unregistered, by its start, or the store is closed. */
+int32_t mooncake_go_register(mooncake_go_call *call, mooncake_go_handle store,
+                             mooncake_go_span memory);
+int32_t mooncake_go_unregister(mooncake_go_call *call, mooncake_go_handle store,
+                               mooncake_go_address start);
+
+/* 1 for an address on a GPU or an NPU, and otherwise 0. */
+int32_t mooncake_go_is_on_device(mooncake_go_address address);
+
+/* Copies between two buffers of one size. */
+int32_t mooncake_go_copy(mooncake_go_call *call, mooncake_go_span to, mooncake_go_span from);
 
 /* Segments and tasks */
 

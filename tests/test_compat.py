@@ -6,6 +6,7 @@ import pytest
 import mooncake_go as mg
 from mooncake_go import compat
 from mooncake_go.compat import MooncakeDistributedStore
+from mooncake_go.compat._memory import copy_at
 from support import LOOPBACK, MIB, eventually, free_port, hinted, http_get, python, run
 
 INVALID, NOT_FOUND, LEASED, STALE = -600, -704, -706, -707
@@ -26,6 +27,22 @@ def old(remote):
     assert old.setup(LOOPBACK, "P2PHANDSHAKE", 0, MIB, "tcp", "", remote.master_address) == 0
     yield old
     assert old.close() == 0
+
+
+@pytest.mark.parametrize("pointer", [1, 4095, 4096, 1 << 46])
+def test_a_bad_pointer_fails_only_its_key(old, pointer):
+    source, target = Memory(b"value"), Memory(bytes(5))
+    assert old.batch_put_from(["bad", "good"], [pointer, source.at], [5, 5]) == [INVALID, 0]
+    assert old.batch_get_into(["good", "good"], [pointer, target.at], [5, 5]) == [INVALID, 5]
+    assert old.batch_put_session_start(["a", "b"], [5, 5]) == [0, 0]
+    rows = [[pointer], [source.at]], [[5], [5]], [[0], [0]]
+    assert old.batch_put_from_multi_buffer_ranges(["a", "b"], *rows) == [INVALID, 5]
+    assert (bytes(target), old.is_exist("bad")) == (b"value", 0)
+
+
+def test_the_lowest_addresses_are_refused_by_name():
+    with pytest.raises(ValueError, match="address 0xfff is not accessible"):
+        copy_at(4095, 1)
 
 
 def test_setup_from_a_dict_and_again_after_close(store):

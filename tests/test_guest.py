@@ -148,6 +148,22 @@ def test_a_forked_child_keeps_nothing_of_its_parent_alive(cluster):
     assert eventually(lambda: not any(map(is_listening, addresses)))
 
 
+def test_a_signal_ends_a_copy_that_keeps_moving(remote):
+    remote.put("key", bytes(32 << 20))
+    script = """
+        import signal, threading
+        store = mg.Store(sys.argv[1], timeout=600)
+        keys, memory = ["key"] * 20_000, bytearray(32 << 20)
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            store.batch_get_into(keys, [memory] * len(keys))
+        except KeyboardInterrupt:
+            print(store.cache_stats().hits)
+    """
+    hits = remote.cache_stats().hits
+    assert int(run(python(script, remote.master_address)).stdout) - hits < 10_000
+
+
 @pytest.mark.parametrize(
     ("handler", "outcome"),
     [

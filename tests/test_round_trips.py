@@ -1,4 +1,5 @@
 import array
+import collections
 import mmap
 import random
 import re
@@ -91,6 +92,9 @@ def test_keys_are_any_text_or_bytes(store):
     assert store.get("ключ/🥮".encode()) == values[0]
 
 
+Device = collections.namedtuple("Device", "type")
+
+
 class Tensor:
     """What the store uses of torch.Tensor, which is too large to install for a test."""
 
@@ -98,7 +102,7 @@ class Tensor:
 
     def __init__(self, values, device="cpu"):
         self.values = values
-        self.device = types.SimpleNamespace(type=device)
+        self.device = Device(device)
         self.data_ptr = lambda: values.ctypes.data
         self.numel = lambda: values.size
         self.element_size = lambda: values.itemsize
@@ -117,8 +121,8 @@ def test_tensors(store, monkeypatch):
     assert np.array_equal(target, source)
     with pytest.raises(ValueError, match="not contiguous"):
         store.put("other", Tensor(source.T))
-    with pytest.raises(ValueError, match="only CPU tensors"):
-        store.put("other", Tensor(source, device="cuda"))
+    with pytest.raises(ValueError, match="not a CPU, NVIDIA GPU or Ascend NPU"):
+        store.put("other", Tensor(source, device="mps"))
 
 
 def test_another_process_reads_and_writes(remote):

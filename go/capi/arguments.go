@@ -15,12 +15,16 @@ import (
 	"unsafe"
 
 	"mooncake_go/go/client"
+	"mooncake_go/go/device"
 	"mooncake_go/go/object"
 	"mooncake_go/go/wire"
 )
 
 // maxCallBuffers bounds the pieces of one call, which cost 24 bytes each.
 const maxCallBuffers = 1 << 26
+
+// minAddress is the least pointer that Go's runtime can see on a stack without ending the process.
+const minAddress = 4096
 
 // array views count of the caller's items.
 func array[T any](first *T, count uint64) ([]T, error) {
@@ -37,7 +41,12 @@ func bytesOf(span C.mooncake_go_span) ([]byte, error) {
 	if span.size > math.MaxInt64 || uintptr(span.data)+uintptr(span.size) < uintptr(span.data) {
 		return nil, object.Errorf(object.Invalid, "a buffer's size, %d, is negative or runs past the end of memory", int64(span.size))
 	}
-	return array((*byte)(span.data), uint64(span.size))
+	if span.data == 0 {
+		return nil, errNull
+	} else if span.data < minAddress {
+		return nil, object.Errorf(object.Invalid, "address %#x is not accessible memory", span.data)
+	}
+	return device.At(uintptr(span.data), uint64(span.size)), nil
 }
 
 // textOf borrows the caller's text, which must not be kept past the call.
@@ -72,7 +81,7 @@ func keysOf[T any](batch *C.mooncake_go_batch, results *T) ([]string, []T, error
 }
 
 // buffersOf passes each key's buffers to assign. A key with a bad buffer gets
-// none, which fails it; call is told why.
+// nil, which fails it; call is told why.
 func buffersOf(call *C.mooncake_go_call, batch *C.mooncake_go_batch, assign func(key int, buffers object.Buffers)) error {
 	total := uint64(batch.count)
 	var counts []C.uint32_t

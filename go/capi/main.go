@@ -3,7 +3,7 @@
 package main
 
 /*
-#cgo CFLAGS: -I${SRCDIR}/../../include
+#cgo CFLAGS: -I${SRCDIR}/../../include -DMOONCAKE_GO_LIBRARY
 #include <stdlib.h>
 #include "mooncake_go.h"
 

@@ -74,6 +74,9 @@ func mooncake_go_get(call *C.mooncake_go_call, handle C.mooncake_go_handle, batc
 			err = s.Get(interruptOf(call), gets, options)
 		}
 		for i := 0; err == nil && i < len(gets); i++ {
+			if gets[i].Into == nil && object.CodeOf(gets[i].Err) == object.ShortBuffer {
+				gets[i].Err = object.Invalid // buffersOf has said why
+			}
 			results[i] = result(call, gets[i].Length, gets[i].Err)
 		}
 		return err

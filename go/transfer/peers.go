@@ -31,6 +31,11 @@ type Config struct {
 type Peers struct {
 	config Config
 	known  atomic.Pointer[membership]
+	stager stager
+
+	registering sync.Mutex
+	inFabric    map[uintptr]bool // the registered memory that the fabric took, by its start
+	complaints  guest.Throttle
 
 	mu     sync.Mutex // for changing known
 	closed bool
@@ -51,7 +56,7 @@ type peer struct {
 
 // NewPeers returns Peers that know no node yet.
 func NewPeers(config Config) *Peers {
-	p := &Peers{config: config}
+	p := &Peers{config: config, inFabric: map[uintptr]bool{}}
 	p.known.Store(&membership{})
 	return p
 }
@@ -132,6 +137,7 @@ func (p *Peers) link(d guest.Deadline, id object.NodeID) (transport.Link, error)
 	if err != nil {
 		return nil, err
 	}
+	link = guardedLink{link, &p.stager}
 	if node.chosen.Store(&link); node.left.Load() {
 		node.leave()
 		return nil, errLeft

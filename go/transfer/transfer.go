@@ -108,7 +108,7 @@ func (p *Peers) readFrom(d guest.Deadline, r route, fetches []Fetch) {
 		d = halved(d, sparePatience)
 	}
 	if r.node == 0 {
-		readFiles(d, p.known.Load().sharedDir, reads)
+		p.stager.read(d, nil, func(d guest.Deadline, reads []transport.Read) { readFiles(d, p.known.Load().sharedDir, reads) }, reads)
 	} else if link, err := p.link(d, r.node); err != nil {
 		transport.FailReads(reads, err)
 	} else {

@@ -2,6 +2,8 @@ package transport
 
 import (
 	"cmp"
+	"sync/atomic"
+	"time"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
@@ -49,6 +51,65 @@ func Shares[T any](items []T, shareBytes uint64, bytes func([]T) uint64) [][]T {
 	return shares
 }
 
+// OnSome runs the chosen items, if there are any, as a batch of their own.
+func OnSome[T any](items []T, chosen func(*T) bool, run func([]T)) {
+	var indexes []int
+	for i := range items {
+		if chosen(&items[i]) {
+			indexes = append(indexes, i)
+		}
+	}
+	switch len(indexes) {
+	case 0:
+	case len(items):
+		run(items)
+	default:
+		own := make([]T, len(indexes))
+		for j, i := range indexes {
+			own[j] = items[i]
+		}
+		run(own)
+		for j, i := range indexes {
+			items[i] = own[j]
+		}
+	}
+}
+
+// A Watch is one goroutine's look at a deadline, for work that never waits. It
+// asks the caller about an interrupt only now and then, since that can be slow.
+type Watch struct {
+	d       guest.Deadline
+	askedAt time.Time
+	ended   error
+}
+
+// NewWatch returns a Watch of d.
+func NewWatch(d guest.Deadline) Watch { return Watch{d: d, askedAt: time.Now()} }
+
+// Err returns why the work must end, or nil.
+func (w *Watch) Err() error {
+	switch {
+	case w.ended != nil:
+	case time.Since(w.askedAt) < guest.PollInterval:
+		w.ended = w.d.Expired()
+	default:
+		w.ended, w.askedAt = w.d.Err(), time.Now()
+	}
+	return w.ended
+}
+
+// Spread has up to workers goroutines run every share. Once d has ended, run is
+// told why, and should do no work. The error is that of a panic.
+func Spread[T any](d guest.Deadline, workers int, shares []T, run func(share T, ended error)) error {
+	var next atomic.Int64
+	return guest.Parallel(d, workers, min(workers, len(shares)), func(int) {
+		watch := NewWatch(d)
+		for i := next.Add(1) - 1; i < int64(len(shares)); i = next.Add(1) - 1 {
+			run(shares[i], watch.Err())
+		}
+	})
+}
+
 // SpreadReads has workers goroutines read shares of about shareBytes, and of
 // less than three times that. A longer read is cut at the boundaries of parts.
 // Each cut checks the stamp for itself, which is as good as checking it last:
@@ -65,12 +126,10 @@ func SpreadReads(d guest.Deadline, reads []Read, workers int, shareBytes uint64,
 		}
 	}
 	shares := Shares(cuts, shareBytes, ReadBytes)
-	FailReads(reads, guest.Parallel(d, workers, len(shares), func(i int) {
-		if err := d.Expired(); err != nil {
-			FailReads(shares[i], err)
-			return
+	FailReads(reads, Spread(d, workers, shares, func(share []Read, ended error) {
+		if FailReads(share, ended); ended == nil {
+			read(share)
 		}
-		read(shares[i])
 	}))
 	for i, origin := range origins {
 		whole := &reads[origin]

@@ -25,6 +25,18 @@ func DeadlineOf(timeout time.Duration) guest.Deadline {
 	return guest.After(min(timeout, maxHold) + time.Second)
 }
 
+// Verdict is the error for a node's code. Closed and Interrupted would end the
+// whole call, so they must mean this client's store and caller, and no one else's.
+func Verdict(code object.Code) error {
+	switch {
+	case code == object.Closed || code == object.Interrupted:
+		return object.Errorf(object.Unreachable, "the node is closing")
+	case code > object.OK: // callers would take it for a length
+		return wire.Malformed("it has the code %d", int32(code))
+	}
+	return code.Err()
+}
+
 // Announce describes writes to their node.
 func Announce(d guest.Deadline, writes []Write) *wire.Write {
 	request := &wire.Write{Objects: make([]wire.WriteObject, len(writes)), Timeout: Timeout(d)}
@@ -44,7 +56,7 @@ func ReceiveStamps(c *wire.Conn, writes []Write) error {
 		return wire.Malformed("it answers %d writes of %d", len(answer.Stamps), len(writes))
 	}
 	for i := range writes {
-		writes[i].Stamp, writes[i].Err = answer.Stamps[i], answer.Codes[i].Err()
+		writes[i].Stamp, writes[i].Err = answer.Stamps[i], Verdict(answer.Codes[i])
 	}
 	return nil
 }

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
 
 Daemon = Literal["master", "node"]
 
+_PREFIXES = ("MOONCAKE_", "MC_", "ASCEND_", "HCCL_")
+
+
+def _encode(settings: dict[str, object]) -> str:
+    given = {name: value for name, value in settings.items() if value is not None}
+    # The Go runtime doesn't see changes to os.environ.
+    given["env"] = {k: v for k, v in os.environ.items() if k.startswith(_PREFIXES)}
+    return json.dumps(given, allow_nan=False, default=operator.index)
+
 
 def open_handle(owner: object, role: Daemon | Literal["store"], **settings: object) -> Handle:
     """Opens a handle that closes, at the latest, when `owner` is collected or Python exits.
@@ -20,10 +29,7 @@ def open_handle(owner: object, role: Daemon | Literal["store"], **settings: obje
     Closing at exit ends the calls of daemon threads, whose callbacks could otherwise enter an
     interpreter that is being torn down. Settings that are None are left to the engine.
     """
-    given = {name: value for name, value in settings.items() if value is not None}
-    # The Go runtime doesn't see changes to os.environ.
-    given["env"] = {k: v for k, v in os.environ.items() if k.startswith(("MOONCAKE_", "MC_"))}
-    encoded = json.dumps(given, allow_nan=False, default=operator.index)
+    encoded = _encode(settings)
 
     from . import _native
 
@@ -42,3 +48,10 @@ def usage(daemon: Daemon) -> str:
     from . import _native
 
     return _native.usage(daemon)
+
+
+def span_of(buffer: object) -> tuple[int, int]:
+    """Returns the address and the size of a writable buffer or a tensor."""
+    from . import _native
+
+    return _native.span_of(buffer)

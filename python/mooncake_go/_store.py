@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from . import _abi
 from ._config import ReplicateConfig, put_options
-from ._engine import open_handle
+from ._engine import open_handle, span_of
 from ._errors import StoreError, error_for
 from ._stats import CacheStats, ObjectStat, SessionStats, parse_object_stat, record
 from ._types import Buffers, Key, Ranges
@@ -32,9 +32,9 @@ def _write_error(failure: int, codes: list[int], message: str) -> Exception:
 class Store:
     """A connection to a cluster, which may also lend it memory. Threads may share one.
 
-    A value or buffer is a contiguous bytes-like object or CPU tensor, or a list of them, taken
-    in order. Misuse raises ValueError or TypeError. A read that fails for any other reason is
-    a miss; other calls raise a StoreError.
+    A value or buffer is a contiguous bytes-like object or a tensor on a CPU, GPU or NPU, or a
+    list of them, taken in order. Misuse raises ValueError or TypeError. A read that fails for any
+    other reason is a miss; other calls raise a StoreError.
 
     Args:
         master: The master's "host:port". Without one, a master runs inside this store.
@@ -83,6 +83,7 @@ class Store:
             token=token,
             timeout=timeout,
         )
+        self._registered: dict[int, object] = {}  # what keeps each address alive
         description = json.loads(self._handle.describe())
         self.name: str = description["name"]
         self.master_address: str = description["master_address"]
@@ -92,6 +93,7 @@ class Store:
     def close(self) -> None:
         """Ends the calls in flight and takes back the lent memory. Closing twice is fine."""
         self._handle.close()
+        self._registered.clear()
 
     def __enter__(self) -> Store:
         return self
@@ -163,6 +165,25 @@ class Store:
     ) -> list[int | None]:
         """Does `get_into` for each key."""
         return self._handle.get_into(keys, buffers, ranges_per_key)
+
+    def register_buffer(self, buffer: object) -> None:
+        """Lets RDMA or Ascend adapters move a writable buffer or a tensor without a copy.
+
+        That covers its slices too. The store keeps it alive until `unregister_buffer` or `close`.
+        """
+        try:
+            keeper: object = memoryview(buffer)  # type: ignore[arg-type]  # It can't be resized now.
+        except TypeError:
+            keeper = buffer
+        address, size = span_of(keeper)
+        self._handle.register(address, size)
+        self._registered[address] = keeper
+
+    def unregister_buffer(self, buffer: object) -> None:
+        """Undoes `register_buffer`."""
+        address, _ = span_of(buffer)
+        self._handle.unregister(address)
+        self._registered.pop(address, None)
 
     def exists(self, key: Key) -> bool:
         """Returns whether the key is stored, and leases it if so."""

@@ -60,7 +60,8 @@ func copiers() int { return min(runtime.GOMAXPROCS(0), maxCopiers) }
 // Read implements transport.Link.
 func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
 	if slices.ContainsFunc(reads, transport.OnDisk) {
-		l.readMixed(d, reads)
+		transport.OnSome(reads, func(r *transport.Read) bool { return !transport.OnDisk(*r) }, func(own []transport.Read) { l.Read(d, own) })
+		transport.OnSome(reads, func(r *transport.Read) bool { return transport.OnDisk(*r) }, func(own []transport.Read) { l.Link.Read(d, own) })
 		return
 	}
 	a, err := l.acquire(d)
@@ -74,23 +75,6 @@ func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
 			share[i].Err = read(a.view, &share[i])
 		}
 	})
-}
-
-// readMixed serves the reads of each tier by its own path.
-func (l *Link) readMixed(d guest.Deadline, reads []transport.Read) {
-	for _, onDisk := range []bool{false, true} {
-		own := slices.DeleteFunc(slices.Clone(reads), func(r transport.Read) bool { return transport.OnDisk(r) != onDisk })
-		if onDisk {
-			l.Link.Read(d, own)
-		} else if len(own) > 0 {
-			l.Read(d, own)
-		}
-		for i := range reads {
-			if transport.OnDisk(reads[i]) == onDisk {
-				reads[i], own = own[0], own[1:]
-			}
-		}
-	}
 }
 
 func read(view *segment.View, r *transport.Read) error {
@@ -200,13 +184,13 @@ func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]u
 	}
 	shares := transport.Shares(stretches, shareBytes, func(s []stretch) uint64 { return s[0].span.Length })
 	var skipped atomic.Bool
-	err := guest.Parallel(d, copiers(), len(shares), func(i int) {
-		if d.Expired() != nil || slices.ContainsFunc(shares[i], func(s stretch) bool { return !s.copy() }) {
+	err := transport.Spread(d, copiers(), shares, func(share []stretch, ended error) {
+		if ended != nil || slices.ContainsFunc(share, func(s stretch) bool { return !s.copy() }) {
 			skipped.Store(true)
 		}
 	})
 	if err == nil && skipped.Load() {
-		err = cmp.Or(d.Expired(), error(object.Stale))
+		err = cmp.Or(d.Err(), error(object.Stale))
 	}
 	if err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ package tcp
 
 import (
 	"cmp"
+	"errors"
 	"runtime"
 	"slices"
 
@@ -74,7 +75,27 @@ func requestOf(d guest.Deadline, reads []transport.Read) *wire.Read {
 	return request
 }
 
+// errMismatch is a checksum that failed in the caller's memory. So does a
+// healthy replica's, if the caller's buffers overlap.
+var errMismatch = errors.New("a checksum failed")
+
+// read blames a replica only for what fails in memory of our own.
 func read(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
+	err := readBy(receiveInPlace, d, c, reads)
+	for i := 0; err == nil && i < len(reads); i++ {
+		if errors.Is(reads[i].Err, errMismatch) {
+			err = readBy(receiveByParts, d, c, reads[i:i+1])
+		}
+	}
+	return err
+}
+
+// A receiver takes the payload of the reads that have no error, and checks it against sums.
+type receiver func(watch transport.Watch, c *wire.Conn, reads []transport.Read, sums []uint64) error
+
+var errFewSums = wire.Malformed("it has too few checksums")
+
+func readBy(receive receiver, d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
 	var preamble wire.Preamble
 	if err := c.Call(wire.KindRead, requestOf(d, reads), &preamble); err != nil {
 		return err
@@ -82,7 +103,10 @@ func read(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
 	if len(preamble.Codes) != len(reads) {
 		return wire.Malformed("it answers %d reads of %d", len(preamble.Codes), len(reads))
 	}
-	if err := receivePayload(d, c, reads, &preamble); err != nil {
+	for i := range reads {
+		reads[i].Err = transport.Verdict(preamble.Codes[i])
+	}
+	if err := receive(transport.NewWatch(d), c, reads, preamble.Sums); err != nil {
 		return err
 	}
 	return receiveVerdicts(c, reads)
@@ -98,7 +122,7 @@ func receiveVerdicts(c *wire.Conn, reads []transport.Read) error {
 	}
 	for i := range reads {
 		// A part that was overwritten fails its checksum too, and is only stale.
-		reads[i].Err = cmp.Or(verdicts.Codes[i].Err(), reads[i].Err)
+		reads[i].Err = cmp.Or(transport.Verdict(verdicts.Codes[i]), reads[i].Err)
 	}
 	return nil
 }
@@ -127,19 +151,18 @@ func (b *burst) add(item int, memory *object.Cursor, step object.Step) (full boo
 
 func (b *burst) reset() { *b = burst{pieces: b.pieces[:0], parts: b.parts[:0]} }
 
-func receivePayload(d guest.Deadline, c *wire.Conn, reads []transport.Read, preamble *wire.Preamble) error {
+func receiveInPlace(watch transport.Watch, c *wire.Conn, reads []transport.Read, sums []uint64) error {
 	var b burst
-	sums := preamble.Sums
 	receive := func() error {
 		if len(sums) < len(b.parts) {
-			return wire.Malformed("it has too few checksums")
+			return errFewSums
 		}
 		if err := c.ReadInto(b.pieces); err != nil {
 			return err
 		}
 		for i, p := range b.parts {
 			if b.pieces[p.from:p.to].Checksum() != sums[i] {
-				reads[p.item].Err = object.Corrupt
+				reads[p.item].Err = errMismatch
 			}
 		}
 		sums = sums[len(b.parts):]
@@ -149,14 +172,14 @@ func receivePayload(d guest.Deadline, c *wire.Conn, reads []transport.Read, prea
 	staged := uint64(c.Buffered())
 	for i := range reads {
 		r := &reads[i]
-		if r.Err = preamble.Codes[i].Err(); r.Err != nil {
+		if r.Err != nil {
 			continue
 		}
 		into := r.Into
 		r.Staged = min(staged, object.TotalLength(r.Ranges))
 		for step := range object.Steps(r.Ranges, r.Size) {
 			if b.add(i, &into, step) {
-				if err := cmp.Or(receive(), d.Expired()); err != nil {
+				if err := cmp.Or(receive(), watch.Err()); err != nil {
 					return err
 				}
 			}
@@ -165,13 +188,42 @@ func receivePayload(d guest.Deadline, c *wire.Conn, reads []transport.Read, prea
 	return receive()
 }
 
+// receiveByParts takes one read, and checks each part before it copies it out.
+func receiveByParts(watch transport.Watch, c *wire.Conn, reads []transport.Read, sums []uint64) error {
+	r := &reads[0]
+	if r.Err != nil {
+		return nil
+	}
+	into := r.Into
+	for step := range object.Steps(r.Ranges, r.Size) {
+		part, err := c.Next(int(step.Length))
+		if err = cmp.Or(err, watch.Err()); err != nil {
+			return err
+		}
+		if step.Whole {
+			if len(sums) == 0 {
+				return errFewSums
+			} else if (object.Buffers{part}).Checksum() != sums[0] {
+				r.Err = object.Corrupt
+			}
+			sums = sums[1:]
+		}
+		into.Fill(part)
+		r.Staged = max(r.Staged, step.Length)
+	}
+	return nil
+}
+
 // Write implements transport.Link.
 func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
 	streams, shareBytes := plan(transport.WriteBytes(writes))
 	shares := transport.Shares(writes, shareBytes, transport.WriteBytes)
-	if err := guest.Parallel(d, streams, len(shares), func(i int) {
-		if err := l.pool.Use(d, func(c *wire.Conn) error { return write(d, c, shares[i]) }); err != nil {
-			transport.FailWrites(shares[i], err)
+	if err := transport.Spread(d, streams, shares, func(share []transport.Write, err error) {
+		if err == nil {
+			err = l.pool.Use(d, func(c *wire.Conn) error { return write(d, c, share) })
+		}
+		if err != nil {
+			transport.FailWrites(share, err)
 		}
 	}); err != nil {
 		transport.FailWrites(writes, err)
@@ -183,8 +235,9 @@ func write(d guest.Deadline, c *wire.Conn, writes []transport.Write) error {
 		return err
 	}
 	var (
-		b    burst
-		seal wire.Seal
+		b     burst
+		seal  wire.Seal
+		watch = transport.NewWatch(d)
 	)
 	sum := func() {
 		for _, p := range b.parts {
@@ -195,7 +248,7 @@ func write(d guest.Deadline, c *wire.Conn, writes []transport.Write) error {
 		for step := range object.Steps([]object.Range{{Length: w.Size}}, w.Size) {
 			if b.add(i, &w.From, step) {
 				sum()
-				if err := cmp.Or(c.Flush(b.pieces, true), d.Expired()); err != nil {
+				if err := cmp.Or(c.Flush(b.pieces, true), watch.Err()); err != nil {
 					return err
 				}
 				b.reset()

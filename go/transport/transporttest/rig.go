@@ -89,6 +89,7 @@ type Host struct {
 	stamps    map[object.Version]object.Stamp
 	stored    sync.Map     // of storedBytes, by version
 	stall     sync.RWMutex // held to make the host slow
+	refusal   atomic.Int32 // the code, if any, for every write and read from disk
 	Abandoned atomic.Int64 // writes that were opened and never sealed
 }
 
@@ -100,6 +101,10 @@ func (h *Host) Open(_ guest.Deadline, objects []wire.WriteObject) (opened wire.S
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, o := range objects {
+		if code := object.Code(h.refusal.Load()); code != object.OK {
+			opened.Stamps, opened.Codes = append(opened.Stamps, 0), append(opened.Codes, code)
+			continue
+		}
 		stamp, ok := h.memory.Allocate(o.Size)
 		h.stamps[o.Version], opened.Stamps = stamp, append(opened.Stamps, stamp)
 		opened.Codes = append(opened.Codes, map[bool]object.Code{false: object.NoSpace}[ok])
@@ -165,7 +170,7 @@ func (h *Host) OpenStored(version object.Version, _ uint64) (transport.Stored, e
 	if s, ok := h.stored.Load(version); ok {
 		return s.(storedBytes), nil
 	}
-	return nil, object.NotFound
+	return nil, cmp.Or(object.Code(h.refusal.Load()), object.NotFound)
 }
 
 type storedBytes struct {

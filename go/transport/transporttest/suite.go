@@ -32,6 +32,8 @@ func (tr Transport) Conform(t *testing.T) {
 		{"ObjectsOnDiskTravelBesideThoseInMemory", objectsOnDiskTravelBesideThoseInMemory},
 		{"AWriteThatTimesOutLeavesItsMemoryAlone", aWriteThatTimesOutLeavesItsMemoryAlone},
 		{"BadMemoryIsAnError", badMemoryIsAnError},
+		{"OverlappingBuffersAreNoFaultOfTheNode", overlappingBuffersAreNoFaultOfTheNode},
+		{"ANodeThatClosesIsUnreachable", aNodeThatClosesIsUnreachable},
 		{"ADeadNodeFailsItsCalls", aDeadNodeFailsItsCalls},
 		{"AReadThatTimesOutNeverTouchesItsBufferAgain", aReadThatTimesOutNeverTouchesItsBufferAgain},
 		{"AWriteMaySpanCalls", aWriteMaySpanCalls},
@@ -222,6 +224,29 @@ func badMemoryIsAnError(t *testing.T, r *Rig) {
 	reads := []transport.Read{ReadOf(r.Write(t, make([]byte, 4<<20)), object.Buffers{forbiddenMemory(t, 4<<20)})}
 	r.Link.Read(Soon(), reads)
 	require.ErrorIs(t, reads[0].Err, object.Invalid)
+}
+
+func overlappingBuffersAreNoFaultOfTheNode(t *testing.T, r *Rig) {
+	random := rand.New(rand.NewPCG(6, 6))
+	first, second := r.Write(t, Noise(random, 2*object.PartBytes)), r.Write(t, Noise(random, 2*object.PartBytes))
+	got := make([]byte, 2*object.PartBytes)
+	half := got[:object.PartBytes]
+	reads := []transport.Read{ReadOf(first, object.Buffers{half, half}), ReadOf(second, object.Buffers{got})}
+	r.Link.Read(Soon(), reads)
+	require.NoError(t, reads[0].Err)
+	require.NoError(t, reads[1].Err)
+}
+
+func aNodeThatClosesIsUnreachable(t *testing.T, r *Rig) {
+	for _, code := range []object.Code{object.Closed, object.Interrupted} {
+		r.Host.refusal.Store(int32(code))
+		writes := []transport.Write{r.WriteOf(object.Buffers{make([]byte, 1<<20)})}
+		r.Link.Write(Soon(), writes)
+		require.Equal(t, object.Unreachable, object.CodeOf(writes[0].Err))
+		reads := []transport.Read{ReadOf(transport.Write{Size: 1}, object.Buffers{{0}})}
+		r.Link.Read(Soon(), reads)
+		require.Equal(t, object.Unreachable, object.CodeOf(reads[0].Err))
+	}
 }
 
 func aDeadNodeFailsItsCalls(t *testing.T, r *Rig) {

@@ -1,21 +1,42 @@
 """Memory that callers know by its address."""
 
+from __future__ import annotations
+
 import bisect
+import contextlib
 import ctypes
 import mmap
 import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from .._abi import INTERNAL, OK
+from .._errors import ClosedError, StoreError
+
+if TYPE_CHECKING:
+    from .._native import Handle
 
 
 def address_of(buffer: bytearray | mmap.mmap) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
-def view_at(address: int, size: int) -> memoryview:
-    """Returns the caller's memory as writable bytes."""
-    if address <= 0:
-        raise ValueError("the pointer is null")
+def copy_at(address: int, size: int) -> bytearray:
+    """Returns a copy of the caller's memory, wherever it is, or raises ValueError."""
+    from .. import _native
+
+    try:
+        return _native.copy_out(address, size)
+    except StoreError as error:
+        raise ValueError(str(error)) from error
+
+
+def view_at(address: int, size: int) -> memoryview | bytearray:
+    """Returns memory that a read has filled, as writable bytes. A device's is copied."""
+    from .. import _native
+
+    if _native.is_on_device(address):
+        return copy_at(address, size)
     return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")
 
 
@@ -71,12 +92,28 @@ def _c_function(name: str) -> int:
 
 
 class Regions:
-    """The address ranges that a caller has registered. None overlap."""
+    """The address ranges that a caller has registered, on its stores too. None overlap."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # A collected BufferPool unregisters at any moment.
         self._starts: list[int] = []  # sorted
         self._ends: dict[int, int] = {}  # by start
+        self._stores: list[Handle] = []
+
+    def attach(self, store: Handle) -> None:
+        """Keeps a store told of the ranges, until it is closed."""
+        with self._lock:
+            self._stores.append(store)
+            for start, end in list(self._ends.items()):
+                self._tell(store, store.register, start, end - start)
+
+    def _tell(self, store: Handle, call: Callable[..., None], *arguments: int) -> None:
+        try:
+            # An address that can't exist is refused again by the call that uses it.
+            with contextlib.suppress(ValueError):
+                call(*arguments)
+        except ClosedError:
+            self._stores = [other for other in self._stores if other is not store]
 
     def add(self, start: int, size: int) -> bool:
         """Adds a range, unless it is null, empty or overlaps another."""
@@ -85,6 +122,8 @@ class Regions:
                 return False
             bisect.insort(self._starts, start)
             self._ends[start] = start + size
+            for store in self._stores:
+                self._tell(store, store.register, start, size)
             return True
 
     def remove(self, start: int) -> bool:
@@ -93,6 +132,8 @@ class Regions:
             if self._ends.pop(start, None) is None:
                 return False
             self._starts.remove(start)
+            for store in self._stores:
+                self._tell(store, store.unregister, start)
             return True
 
     def room_at(self, address: int) -> int:

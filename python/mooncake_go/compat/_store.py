@@ -104,6 +104,7 @@ class MooncakeDistributedStore(
         handle = open_handle(self, "store", **settings)
         self._name = json.loads(handle.describe())["name"]
         self._regions = regions_of(engine)
+        self._regions.attach(handle)
         self._mounted_files, self._mounted_memory = set(), set()
         self._is_dummy, self._local_buffer_size = False, local_buffer_size
         self._handle = handle
@@ -136,7 +137,7 @@ class MooncakeDistributedStore(
             return 0
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
-        """Declares memory for `get_into_ranges`. Other calls take any host memory."""
+        """Lets RDMA or Ascend adapters move this memory directly. `get_into_ranges` needs it."""
         if self._handle is None:
             return INVALID
         if self._regions.add(buffer_ptr, size):

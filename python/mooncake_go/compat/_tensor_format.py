@@ -9,6 +9,8 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from .._tensors import is_reachable
+
 Tensor: TypeAlias = Any  # torch is optional.
 
 _MAGIC, _VERSION = 0x4D4F4F4E, 1
@@ -45,7 +47,7 @@ _DTYPES = list(_ITEM_BYTES)
 
 
 class Encoded(NamedTuple):
-    """The parts of a stored value. `data` is contiguous, and on the CPU."""
+    """The parts of a stored value. `data` is contiguous, and where the library can reach it."""
 
     header: bytes
     data: Tensor
@@ -64,7 +66,9 @@ def encode(tensor: Tensor, shards: int = 1, split_dim: int = 0) -> list[Encoded]
         raise ValueError("the tensor is sparse, or has no data")
     if tensor.ndim > _MAX_DIMENSIONS:
         raise ValueError(f"the tensor has {tensor.ndim} dimensions, more than {_MAX_DIMENSIONS}")
-    tensor = tensor.detach().resolve_neg().cpu()
+    tensor = tensor.detach().resolve_neg()
+    if not is_reachable(tensor):
+        tensor = tensor.cpu()
     if shards <= 1:
         return [_encode(tensor, tensor.shape, b"")]
 
@@ -97,11 +101,11 @@ def _encode(tensor: Tensor, global_shape: Sequence[int], axis: bytes) -> Encoded
     return Encoded((fields + axis).ljust(HEADER_BYTES, b"\0"), tensor.contiguous())
 
 
-def describe(value: bytearray | memoryview) -> tuple[str, list[int]]:
-    """Returns the dtype and the shape of a stored value, whose header must fit it exactly."""
-    if len(value) < HEADER_BYTES:
-        raise ValueError(f"a value of {len(value)} bytes is too short to be a tensor")
-    fields = _FIELDS.unpack_from(value)
+def describe(header: bytearray | memoryview, size: int) -> tuple[str, list[int]]:
+    """Returns the dtype and the shape of a stored value, whose header must fit its size exactly."""
+    if size < HEADER_BYTES:
+        raise ValueError(f"a value of {size} bytes is too short to be a tensor")
+    fields = _FIELDS.unpack_from(header)
     magic, version, header_bytes, dtype, ndim, layout, _, offset, length, *shapes, axes = fields
     if (magic, version, header_bytes, offset) != (_MAGIC, _VERSION, HEADER_BYTES, HEADER_BYTES):
         raise ValueError("the value does not start with a tensor's header")
@@ -116,14 +120,14 @@ def describe(value: bytearray | memoryview) -> tuple[str, list[int]]:
     ):
         raise ValueError("the tensor's header is damaged")
     name, shape = _DTYPES[dtype], shape[:ndim]
-    if not len(value) - HEADER_BYTES == length == math.prod(shape) * _ITEM_BYTES[name]:
-        raise ValueError(f"a {name} tensor of the shape {shape} does not take {len(value)} bytes")
+    if not size - HEADER_BYTES == length == math.prod(shape) * _ITEM_BYTES[name]:
+        raise ValueError(f"a {name} tensor of the shape {shape} does not take {size} bytes")
     return name, shape
 
 
 def decode(value: bytearray | memoryview) -> Tensor:
     """Returns a tensor that shares the value's memory. A scalar gets Mooncake's shape, (1,)."""
-    name, shape = describe(value)
+    name, shape = describe(value, len(value))
     torch = _torch()
     if (dtype := getattr(torch, name, None)) is None:
         raise ValueError(f"torch {torch.__version__} has no dtype {name}")
@@ -142,6 +146,7 @@ def _tensor_metadata_size() -> int:
 def _serialize_tensor(tensor: Tensor) -> tuple[bytes, int, int, Tensor]:
     """Returns the header, the data's address and size, and what keeps the data alive."""
     ((header, data),) = encode(tensor)
+    data = data.cpu()
     return header, data.data_ptr(), data.numel() * data.element_size(), data
 
 

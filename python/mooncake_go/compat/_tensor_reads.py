@@ -11,9 +11,10 @@ from ._tensor_format import Tensor, decode
 from ._tensor_writes import shard_key
 
 
-def _tensor_in(key: Key, value: bytearray | memoryview) -> Tensor | None:
+def _tensor_in(key: Key, value: bytearray | tuple[int, int]) -> Tensor | None:
+    """Takes the value, or its address and size."""
     try:
-        return decode(value)
+        return decode(view_at(*value) if isinstance(value, tuple) else value)
     except ValueError as error:
         failure(f"the read of the tensor {key!r}", error)
         return None
@@ -28,7 +29,10 @@ class TensorReads(Reads):
         return [None if value is None else _tensor_in(key, value) for key, value in values]
 
     def get_tensor_into(self, key: Key, buffer_ptr: int, size: int) -> Tensor | None:
-        """Reads the header and the data into the buffer, of which the tensor is a view."""
+        """Reads the header and the data into the buffer, of which the tensor is a view.
+
+        For a buffer on a device, the tensor is a copy on the CPU.
+        """
         (tensor,) = self.batch_get_tensor_into((key,), (buffer_ptr,), (size,))
         return None if isinstance(tensor, int) else tensor
 
@@ -42,7 +46,7 @@ class TensorReads(Reads):
             return [INVALID] * len(keys)
         lengths = self._read_to(keys, buffer_ptrs, sizes)
         return [
-            None if length < 0 else _tensor_in(key, view_at(pointer, length))
+            None if length < 0 else _tensor_in(key, (pointer, length))
             for key, pointer, length in zip(keys, buffer_ptrs, lengths, strict=True)
         ]
 

@@ -8,8 +8,8 @@ from .._abi import INVALID, OK, UPSERT
 from .._config import ReplicateConfig, put_options
 from .._types import Key
 from ._client import Numbers, failure, first_failure
-from ._memory import view_at
-from ._tensor_format import Encoded, Tensor, decode, describe, encode
+from ._memory import copy_at
+from ._tensor_format import HEADER_BYTES, Encoded, Tensor, decode, describe, encode
 from ._writes import Writes
 
 _Config = ReplicateConfig | None
@@ -86,7 +86,7 @@ class TensorWrites(Writes):
         try:
             self._live()
             for pointer, size in zip(pointers, sizes, strict=True):
-                describe(view_at(pointer, size))
+                describe(copy_at(pointer, min(size, HEADER_BYTES)), size)
         except ValueError as error:
             return [failure("a tensor write", error)] * len(keys)
         return self._write_from(keys, pointers, sizes, None, flags)
@@ -213,5 +213,5 @@ class TensorWrites(Writes):
             return [INVALID] * len(base_keys)
         spans = list(zip(buffer_ptrs, sizes, strict=True))
         return self._write_tensors(
-            base_keys, spans, None, 0, tp_size, split_dim, lambda span: decode(view_at(*span))
+            base_keys, spans, None, 0, tp_size, split_dim, lambda span: decode(copy_at(*span))
         )

@@ -105,19 +105,25 @@ uint64_t *parse_sizes(Scratch *scratch, PyObject *sizes, const mooncake_go_batch
   return numbers;
 }
 
-static int parse_pointer(PyObject *pointer, PyObject *size, mooncake_go_span *span) {
-  uint64_t address;
-  if (parse_size(pointer, "a pointer", &address) < 0) return -1;
-  span->data = (void *)(uintptr_t)address;
-  return parse_size(size, "a size", &span->size);
+int parse_address(PyObject *pointer, void **address) {
+  uint64_t number;
+  if (parse_size(pointer, "a pointer", &number) < 0) return -1;
+  *address = (void *)(uintptr_t)number;
+  return 0;
+}
+
+int parse_pointer(PyObject *pointer, PyObject *size, mooncake_go_span *span) {
+  return parse_address(pointer, &span->data) < 0 ? -1 : parse_size(size, "a size", &span->size);
 }
 
 static int parse_tensor(Scratch *scratch, PyObject *tensor, mooncake_go_span *span) {
-  PyObject *place = scratch_hold(scratch, PyObject_CallFunctionObjArgs(locate_tensor, tensor, NULL));
+  if (!scratch->settled && !(scratch->settled = scratch_hold(scratch, PySet_New(NULL)))) return -1;
+  PyObject *place = PyObject_CallFunctionObjArgs(locate_tensor, tensor, scratch->settled, NULL);
+  place = scratch_hold(scratch, place);
   return place ? parse_pointer(PyTuple_GetItem(place, 0), PyTuple_GetItem(place, 1), span) : -1;
 }
 
-static int parse_buffer(Scratch *scratch, PyObject *buffer, bool writable, mooncake_go_span *span) {
+int parse_buffer(Scratch *scratch, PyObject *buffer, bool writable, mooncake_go_span *span) {
   if (PyBytes_CheckExact(buffer) && !writable) {
     *span = (mooncake_go_span){PyBytes_AsString(buffer), Py_SIZE(buffer)};
     return 0;

@@ -57,6 +57,7 @@ typedef struct {
   char *next, *end; /* what is left of the newest chunk */
   struct Chunk *chunks;
   struct Loan *loans;
+  PyObject *settled;                  /* for _tensors.locate; NULL until there is a tensor */
   _Alignas(16) char first_chunk[768]; /* a call on one key needs no malloc */
 } Scratch;
 
@@ -113,6 +114,9 @@ int parse_size(PyObject *object, const char *what, uint64_t *size);
 int parse_text(PyObject *object, const char *what, mooncake_go_span *span);
 int parse_keys(Scratch *scratch, PyObject *keys, mooncake_go_batch *batch);
 uint64_t *parse_sizes(Scratch *scratch, PyObject *sizes, const mooncake_go_batch *batch);
+int parse_address(PyObject *pointer, void **address);
+int parse_pointer(PyObject *pointer, PyObject *size, mooncake_go_span *span);
+int parse_buffer(Scratch *scratch, PyObject *buffer, bool writable, mooncake_go_span *span);
 int parse_buffers(Scratch *scratch, PyObject *buffers, bool writable, mooncake_go_batch *batch);
 int parse_pointers(Scratch *scratch, PyObject *pointers, PyObject *sizes, mooncake_go_batch *batch);
 int parse_ranges(Scratch *scratch, PyObject *ranges_per_key, const mooncake_go_batch *batch,
@@ -138,6 +142,9 @@ Method store_put, store_put_from, store_get, store_get_or_empty, store_get_array
 Method open_store, open_master, open_node, usage, describe, store_remove_all, store_remove_matching,
     store_stat, store_report_request, store_cache_stats, store_session_stats, store_release_session,
     store_metrics, store_ping;
+
+/* memory.c */
+Method store_register, store_unregister, span_of, is_on_device, copy_out;
 
 /* segments.c */
 Method store_task_start, store_task_query, store_mount, store_unmount, store_unmount_ssd;

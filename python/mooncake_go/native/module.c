@@ -22,10 +22,13 @@ static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObje
 }
 
 /* The name in Python, the Method, and its number of arguments. */
-#define FUNCTIONS(X)             \
-  X(open_store, open_store, 1)   \
-  X(open_master, open_master, 1) \
-  X(open_node, open_node, 1)     \
+#define FUNCTIONS(X)               \
+  X(open_store, open_store, 1)     \
+  X(open_master, open_master, 1)   \
+  X(open_node, open_node, 1)       \
+  X(span_of, span_of, 1)           \
+  X(is_on_device, is_on_device, 1) \
+  X(copy_out, copy_out, 2)         \
   X(usage, usage, 1)
 
 #define METHODS(X)                                 \
@@ -50,6 +53,8 @@ static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObje
   X(get_session_start, store_get_session_start, 1) \
   X(get_session_end, store_get_session_end, 1)     \
   X(stat, store_stat, 1)                           \
+  X(register, store_register, 2)                   \
+  X(unregister, store_unregister, 1)               \
   X(task_start, store_task_start, 3)               \
   X(task_query, store_task_query, 2)               \
   X(mount, store_mount, 3)                         \

@@ -20,6 +20,7 @@ void scratch_init(Scratch *scratch) {
   scratch->end = scratch->first_chunk + sizeof scratch->first_chunk;
   scratch->chunks = NULL;
   scratch->loans = NULL;
+  scratch->settled = NULL;
 }
 
 void scratch_release(Scratch *scratch) {

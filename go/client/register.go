@@ -1,0 +1,13 @@
+package client
+
+import "mooncake_go/go/guest"
+
+// Register lets a fabric move the caller's memory without a copy, until Unregister or Close.
+func (c *Client) Register(memory []byte) error {
+	return c.call(nil, opOther, 0, func(guest.Deadline) error { return c.peers.Register(memory) })
+}
+
+// Unregister undoes the Register of the memory that starts at an address.
+func (c *Client) Unregister(address uintptr) error {
+	return c.call(nil, opOther, 0, func(guest.Deadline) error { return c.peers.Unregister(address) })
+}
