@@ -8,6 +8,10 @@
 #define Py_LIMITED_API 0x030A0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+
+// The headers of 3.12 and 3.13 take no reference here, which 3.10 and 3.11 need.
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
