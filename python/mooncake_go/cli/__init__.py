@@ -14,6 +14,7 @@ _COMMANDS = {
     "node": ("daemon", "run_node", "lend this host's memory to a cluster"),
     "run": ("run", "main", "run a program that uses Mooncake Store on this store instead"),
     "replay": ("replay", "main", "replay a request trace through a real cluster"),
+    "bench": ("bench", "main", "measure a cluster's speed, or what ranged reads save"),
     "status": ("status", "main", "show a cluster's capacity, hit rates, nodes and sessions"),
 }
 

@@ -4,40 +4,32 @@ import argparse
 import dataclasses
 import json
 import math
-import os
-import re
 from pathlib import Path
 
-from .. import CommandError
+from ... import Store
+from .. import arguments
+from ..cluster import choose_transport, local_cluster
 from ..text import plain, size
+from ..timing import Figures
 from . import trace as traces
-from .cluster import cluster
 from .driver import Driver
-from .report import Figures, Run, with_progress
+from .report import Run, with_progress
 
 # Eviction starts before a pool is quite full, so room for everything is a little more.
 _HEADROOM = 1.05
-# A segment is allocated in these units, so only their multiples fill a pool exactly.
-_GRANULE_BYTES = 256
 
 
 def main(args: list[str]) -> None:
     options = _parser().parse_args(args)
     if options.plot:
-        try:
-            from . import plot
-        except ModuleNotFoundError as error:
-            raise CommandError(f"--plot needs matplotlib, from the plot extra: {error}") from None
-        plot.check_target(options.plot)
+        arguments.check_plot(options.plot)
 
     if options.trace:
         name, trace = options.trace.name, traces.read(options.trace, options.block_tokens)
     else:
         name, trace = "generated chat trace", traces.generate(options.block_tokens)
     capacities = [blocks for given in options.capacity_blocks for blocks in given]
-    os.environ.pop("MC_FORCE_TCP", None)
-    if options.transport == "tcp":
-        os.environ["MC_FORCE_TCP"] = "1"
+    choose_transport(options.transport)
 
     if not options.json:
         print(
@@ -63,14 +55,15 @@ def main(args: list[str]) -> None:
         }
         print(json.dumps(summary, indent=2))
     if options.plot:
+        from . import plot
+
         plot.draw(options.plot, plain(name), options.eviction_policy, trace, runs)
 
 
 def _replay(trace: traces.Trace, capacity: int, options: argparse.Namespace) -> Run:
     capacity_bytes = capacity * options.block_size
-    with cluster(
-        capacity_bytes, default_kv_lease_ttl=options.lease, eviction_policy=options.eviction_policy
-    ) as store:
+    flags = {"default_kv_lease_ttl": options.lease, "eviction_policy": options.eviction_policy}
+    with local_cluster(capacity_bytes, **flags) as cluster, Store(cluster.address) as store:
         driver = Driver(store, trace, options.block_size)
         for request in with_progress(trace, driver, f"{capacity:,} blocks"):
             driver.serve(request)
@@ -101,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--capacity-blocks",
-        type=_counts,
+        type=arguments.counts,
         action="append",
         default=[],
         metavar="N[,N...]",
@@ -109,14 +102,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--block-size",
-        type=_block_size,
+        type=arguments.byte_size,
         default="32KiB",
         metavar="SIZE",
         help="bytes stored for each block (default: %(default)s)",
     )
     add(
         "--block-tokens",
-        type=_count,
+        type=arguments.count,
         default=512,
         metavar="N",
         help="tokens that each of hash_ids stands for (default: %(default)s)",
@@ -142,25 +135,3 @@ def _parser() -> argparse.ArgumentParser:
         help="draw hit rate against capacity, beside LRU and the optimum (needs matplotlib)",
     )
     return parser
-
-
-def _count(text: str) -> int:
-    if not text.strip().isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _counts(text: str) -> list[int]:
-    if re.search(r",0\d\d(,|$)", text):
-        raise argparse.ArgumentTypeError("commas separate sizes, so write 2000 and not 2,000")
-    return [_count(part) for part in text.split(",")]
-
-
-def _block_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+) *(?:([KMG])I?)?B?", text.strip().upper())
-    count = int(match[1]) * 1024 ** " KMG".index(match[2] or " ") if match else 0
-    if not count or count % _GRANULE_BYTES:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a multiple of {_GRANULE_BYTES} bytes, such as 4096 or 32KiB"
-        )
-    return count

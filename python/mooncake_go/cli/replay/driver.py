@@ -1,37 +1,11 @@
 """Plays a trace against a store as an inference engine would, and checks every byte."""
 
 import random
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import ParamSpec, TypeVar
 
 from ... import NoSpaceError, ReplicateConfig, Store
 from .. import CommandError
+from ..timing import Calls
 from .trace import Request, Trace
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
-
-@dataclass(slots=True)
-class Calls:
-    """The calls of one kind: how long each took, and the bytes that they moved."""
-
-    seconds: list[float] = field(default_factory=list)
-    bytes: int = 0
-
-    def timed(
-        self,
-        call: Callable[_Arguments, _Result],
-        *args: _Arguments.args,
-        **keywords: _Arguments.kwargs,
-    ) -> _Result:
-        start = time.perf_counter()
-        try:
-            return call(*args, **keywords)
-        finally:
-            self.seconds.append(time.perf_counter() - start)
 
 
 class Contents:

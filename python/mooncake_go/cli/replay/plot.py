@@ -2,23 +2,12 @@
 
 from pathlib import Path
 
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from .. import CommandError
 from ..text import size
 from . import simulate
 from .report import Run
 from .trace import Trace
-
-
-def check_target(path: Path) -> None:
-    """Fails now, where saving would fail only after the whole replay."""
-    formats = FigureCanvasBase.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        raise CommandError(f"the name {path} must end in an image format, such as .png or .svg")
-    if not path.parent.is_dir():
-        raise CommandError(f"can't write {path}: there is no directory {path.parent}")
 
 
 def draw(path: Path, title: str, policy: str, trace: Trace, runs: list[Run]) -> None:

@@ -7,8 +7,8 @@ the daemon's description, or why it could not start.
 import json
 import sys
 
-from ... import StoreError
-from ..._engine import Daemon, open_handle
+from .. import StoreError
+from .._engine import Daemon, open_handle
 
 
 def serve(daemon: Daemon, args: list[str]) -> None:

@@ -2,36 +2,52 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ... import Store
-from ..._engine import Daemon
-from .. import CommandError
+from .._engine import Daemon
+from . import CommandError
 
 _SHUTDOWN_SECONDS = 10
 
 
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    address: str  # the master's
+    node_pid: int
+
+
+def choose_transport(name: str) -> None:
+    """Keeps the stores that open from now on to TCP, or else lets them choose."""
+    os.environ.pop("MC_FORCE_TCP", None)
+    if name == "tcp":
+        os.environ["MC_FORCE_TCP"] = "1"
+
+
 @contextlib.contextmanager
-def cluster(segment_bytes: int, **master_flags: object) -> Iterator[Store]:
-    """Yields a client that lends no memory itself."""
+def local_cluster(
+    segment_bytes: int, ssd_path: str = "", **master_flags: object
+) -> Iterator[Cluster]:
     with (
-        _daemon("master", **master_flags) as master,
+        _daemon("master", **master_flags) as (_, master),
         _daemon(
             "node",
             master_server_address=master["address"],
             host="127.0.0.1",
             port=0,
             global_segment_size=segment_bytes,
-        ),
-        Store(master["address"]) as store,
+            ssd_path=ssd_path,
+        ) as (node_pid, _),
     ):
-        yield store
+        yield Cluster(master["address"], node_pid)
 
 
 @contextlib.contextmanager
-def _daemon(daemon: Daemon, **flags: object) -> Iterator[dict[str, str]]:
+def _daemon(daemon: Daemon, **flags: object) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yields the daemon's process id and description."""
     command = [sys.executable, "-m", f"{__package__}.tether", daemon]
     command += [f"--{name}={value}" for name, value in flags.items()]
     # In a session of its own it is spared Ctrl-C, and stops in its turn.
@@ -43,7 +59,7 @@ def _daemon(daemon: Daemon, **flags: object) -> Iterator[dict[str, str]]:
         description = json.loads(process.stdout.readline() or '{"error": "its process ended"}')
         if "error" in description:
             raise CommandError(f"the {daemon} did not start: {description['error']}")
-        yield description
+        yield process.pid, description
     finally:
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.communicate(timeout=_SHUTDOWN_SECONDS)
