@@ -52,7 +52,7 @@ def cluster_in(parent):
 
 
 def one_pass(parent, size):
-    """Returns GB/s: fio's writes, objects made durable under puts, fio's reads, and gets from SSD."""
+    """Returns GB/s: fio's writes, objects made durable under puts, fio's reads, gets from SSD."""
     with cluster_in(parent) as (cluster, directory, node):
         cluster.start_node("512MB", command=node)
         store, per_batch = cluster.store(), BATCH_BYTES // size
