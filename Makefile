@@ -47,11 +47,22 @@ format: $(GOLANGCI_LINT) .venv/.group-lint
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
 
-wheel: .venv/.created
-	PYTHON=$(BIN)/python wheels/build
+ARCHITECTURES ?= x86_64 aarch64
+BUILD_WHEELS := PATH="$(abspath $(BIN)):$$PATH" CACHE=$(CACHE) wheels/build
+
+wheel: .venv/.group-wheel
+	$(BUILD_WHEELS) $(ARCHITECTURES)
+
+.PHONY: test-wheel
+test-wheel: test-wheel-x86_64
+
+# test-wheel-aarch64 needs qemu-user.
+test-wheel-%: install .venv/.group-test .venv/.group-wheel
+	$(BUILD_WHEELS) $*
+	WHEEL_UNDER_TEST=$* $(BIN)/python -m pytest tests/wheel
 
 clean:
-	rm -rf .venv .tools build python/*.egg-info wheels/*.whl
+	rm -rf .venv .tools build python/*.egg-info wheels/*.whl wheels/*.tar.gz
 
 .venv/.created:
 	$(PYTHON) -m venv .venv

@@ -62,6 +62,7 @@ class BuildEngine(build_ext):
 
         staged = Path(self.build_temp, LIBRARY).resolve()  # Go writes a header of its own there.
         command = ["go", "build", "-buildmode=c-shared", "-trimpath", "-buildvcs=false"]
+        command += ["-tags=pebblegozstd"]  # We don't use zstd, whose C takes a minute to compile.
         command += [f"-ldflags=-s -w -extldflags=-Wl,-soname,{LIBRARY}", "-o", str(staged)]
         env = {**os.environ, "CGO_ENABLED": "1", "CC": compiler}
         if subprocess.run([*command, "./go/capi"], env=env, check=False).returncode:

@@ -66,13 +66,13 @@ def python(source, *args):
     return [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, args)]
 
 
-def run(command, *, env=None, status=0, **options):
+def run(command, *, env=None, status=0, timeout=90, **options):
     done = subprocess.run(
         list(map(str, command)),
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=90,
+        timeout=timeout,
         **options,
     )
     assert done.returncode == status, done.stdout + done.stderr
