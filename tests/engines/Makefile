@@ -1,52 +1,76 @@
 # Tests against real inference engines. From the repository's root:
 #
-#	make -f tests/engines/Makefile [test-ENGINE]
+#	make -f tests/engines/Makefile TARGET
 #
-# Each engine has a directory here, with its pinned requirements.txt and a rules.mk that defines
-# test-ENGINE. Environments take gigabytes, so they are cached outside the clone.
+#	test-engines                                    all three, and the default
+#	test-vllm, test-sglang, test-lmcache            one engine; PYTEST_FLAGS go to pytest
+#	measure-vllm, measure-sglang, measure-lmcache   its time to first token
+#	download                                        only the environments and the models
+#
+# vLLM needs libnuma (Debian's libnuma1). SGLang compiles its page hash on first use, with g++ and
+# OpenSSL's headers (libssl-dev).
 
 PYTHON ?= python3
 UV_VERSION := 0.13.15
+MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2
 
+# Environments take gigabytes, so they are kept outside the clone, named after what goes into them.
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooncake_go
 UV := $(CACHE)/uv-$(UV_VERSION)/bin/uv
-WHEEL_DIR := .tools/engine-wheel
-RULES := $(wildcard tests/engines/*/rules.mk)
+environment = $(CACHE)/$(1)-$(shell { $(PYTHON) -V; cat tests/engines/$(1)/requirements.txt; } \
+	| sha256sum | cut -c1-12)
+# The two pin different releases of torch. LMCache takes any, and shares SGLang's environment.
+VLLM := $(call environment,vllm)
+SGLANG := $(call environment,sglang)
+
+# Clones share the environments, so the package is lent to them from this clone's .venv.
+PACKAGE := $(abspath .tools/engine-path)
+# A test's time may include downloading a model and starting servers.
+pytest = PYTHONPATH=$(PACKAGE) ENGINE_UNDER_TEST=$(1) $(2) -m pytest --timeout=900 \
+	tests/engines/$(1) $(PYTEST_FLAGS)
 
 # Trust the certificates that the rest of the host trusts.
 export UV_SYSTEM_CERTS ?= 1
 # Without cached bytecode, every process that imports an engine spends half a minute compiling it.
 unexport PYTHONDONTWRITEBYTECODE
 
-# $(call environment,ENGINE) is a directory whose name changes with whatever goes into it.
-environment = $(CACHE)/$(1)-$(shell { $(PYTHON) -V; cat tests/engines/$(1)/requirements*.txt; } \
-	| sha256sum | cut -c1-12)
+MEASUREMENTS := measure-vllm measure-sglang measure-lmcache
 
-# $(call create-environment,ENGINE[,UV_FLAGS]) is the recipe of $(call environment,ENGINE)/.created.
-define create-environment
-$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
-$(UV) pip install --quiet --python $(@D) $(2) --requirements tests/engines/$(1)/requirements.txt
-touch $@
-endef
+.PHONY: test-engines test-vllm test-sglang test-lmcache $(MEASUREMENTS) download package
 
-# $(call run-tests,ENGINE) is the recipe of test-ENGINE, which needs engine-wheel and .created.
-define run-tests
-$(UV) pip install --quiet --python $(call environment,$(1)) --reinstall --no-deps $(WHEEL_DIR)/*.whl
-ENGINE_UNDER_TEST=$(1) $(call environment,$(1))/bin/python -m pytest tests/engines/$(1) $(PYTEST_FLAGS)
-endef
+test-engines: test-vllm test-sglang test-lmcache
 
-.PHONY: test-engines engine-wheel
-.NOTPARALLEL:
+test-vllm: package $(VLLM)/.created
+	$(call pytest,vllm,$(VLLM)/bin/python)
 
-test-engines: $(RULES:tests/engines/%/rules.mk=test-%)
+test-sglang: package $(SGLANG)/.created
+	$(call pytest,sglang,$(SGLANG)/bin/python)
 
-# setuptools would ship whatever an earlier build left in build/.
-engine-wheel: | $(UV)
-	rm -rf build $(WHEEL_DIR)
-	$(UV) build --quiet --wheel --python $(PYTHON) --out-dir $(WHEEL_DIR)
+test-lmcache: package $(SGLANG)/.created
+	$(call pytest,lmcache,.venv/bin/mooncake-go run -- $(SGLANG)/bin/python)
+
+$(MEASUREMENTS): override PYTEST_FLAGS += -q -s -o python_files='measure_*.py'
+$(MEASUREMENTS): measure-%: test-%
+
+download: $(VLLM)/.created $(SGLANG)/.created
+	for model in $(MODELS); do \
+		$(VLLM)/bin/hf download --quiet $$model --include '*.json' --include '*.txt' \
+			--include model.safetensors || exit; \
+	done
+
+package:
+	$(MAKE) install
+	rm -rf $(PACKAGE)
+	mkdir -p $(PACKAGE)
+	ln -s $(abspath .venv)/lib/python*/site-packages/mooncake_go* $(PACKAGE)
+
+$(VLLM)/.created: REQUIREMENTS := tests/engines/vllm/requirements.txt
+$(SGLANG)/.created: REQUIREMENTS := tests/engines/sglang/requirements.txt
+$(VLLM)/.created $(SGLANG)/.created: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --no-deps --requirements $(REQUIREMENTS)
+	touch $@
 
 $(UV):
 	$(PYTHON) -m venv $(CACHE)/uv-$(UV_VERSION)
 	$(@D)/python -m pip --disable-pip-version-check --quiet install uv==$(UV_VERSION)
-
-include $(RULES)

@@ -23,6 +23,7 @@ OUR_BACKEND = {
     "module_path": "mooncake_go.engines.sglang",
     "class_name": "MooncakeGoStorage",
     "interface_v1": 1,
+    "timeout": 60,  # so that a busy machine causes no misses
 }
 
 

@@ -226,9 +226,9 @@ def test_a_bad_call_is_a_miss(rank, kv, caplog):
 
 
 def test_a_refused_write_is_explained_once(rank_of, pool, kv, caplog):
-    one = rank_of(pool(segment_size=0).master_address, kv, settings={"timeout": 1})
+    one = rank_of(pool(segment_size=0).master_address, kv)
     assert one.write() == one.write() == NONE
-    assert caplog.text.count("Pages were not stored") == 1
+    assert caplog.text.count("The store refused") == 1
 
 
 def test_a_store_that_starts_late_is_picked_up(rank_of, cluster, kv, caplog):

@@ -10,7 +10,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry
 from sglang.srt.sampling.sampling_params import SamplingParams
 
 import mooncake_go as mg
-from mooncake_go.engines.sglang import _hints
+from mooncake_go.engines.sglang import _page_hints
 from mooncake_go.engines.sglang._hook import Hook
 
 
@@ -73,16 +73,17 @@ def test_sglangs_own_errors_pass_through():
         ({"normal_priority": 5}, False, {"priority": 9, "explicit": -7}, ("", -7)),
         ({"session_id": "all", "retention_priority": 2}, False, {}, ("all", 2)),
         ({"session_id": "all"}, False, {"session_id": "x" * 2000, "explicit": "?"}, ("all", 0)),
+        ({}, False, {"session_id": "half a pair: \ud800", "explicit": 3}, ("", 3)),
     ],
 )
 def test_hints_of_a_request(settings, lower_runs_first, fields, expected):
-    hints = _hints.PageHints(settings)
+    hints = _page_hints.PageHints(settings)
     hints.record(request(**fields), HASHES, lower_runs_first=lower_runs_first)
     assert hints[HASHES[0]] == mg.WorkloadHints(*expected)
 
 
 def test_the_oldest_hints_are_forgotten(monkeypatch):
-    monkeypatch.setattr(_hints, "MAX_PAGES", 4)
-    hints = _hints.PageHints({})
+    monkeypatch.setattr(_page_hints, "MAX_PAGES", 4)
+    hints = _page_hints.PageHints({})
     hints.record(request(session_id="chat"), HASHES, lower_runs_first=False)
     assert [hints[page_hash].session_id for page_hash in HASHES] == [""] * 2 + ["chat"] * 4

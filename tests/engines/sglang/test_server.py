@@ -9,9 +9,6 @@ from servers import OUR_BACKEND, PAGE, Server, prompt
 
 from support import CLI, Cluster, eventually, http_get
 
-# The first test waits for both servers, which compile an extension on a new machine.
-pytestmark = pytest.mark.timeout(600)
-
 seeds = itertools.count()
 
 

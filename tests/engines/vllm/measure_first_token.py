@@ -1,4 +1,4 @@
-"""Prints the time to first token, cold and warm. The tests leave it out; rules.mk runs it."""
+"""Prints the time to first token, cold and warm."""
 
 import contextlib
 import time
@@ -20,7 +20,6 @@ def first_token_ms(server, tokens, cached_blocks):
     return round(elapsed * 1000)
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("kind", ["ours", "stock"])
 def test_first_token(cluster, tmp_path, kind):
     cluster.start_master()

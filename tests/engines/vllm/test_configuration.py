@@ -25,8 +25,6 @@ from mooncake_go.engines.vllm._link import logger
 from mooncake_go.engines.vllm._settings import Settings
 from mooncake_go.engines.vllm._shard import fingerprint
 
-pytestmark = pytest.mark.timeout(600)
-
 PAGE = {"block_size": BLOCK, "num_kv_heads": 3, "head_size": 64, "dtype": torch.float32}
 FULL_ATTENTION = FullAttentionSpec(**PAGE)
 

@@ -12,8 +12,6 @@ from servers import BLOCK, BLOCK_BYTES, Server, connector, prompt, wait_until_sh
 
 from support import Cluster, eventually, http_get, metric
 
-pytestmark = pytest.mark.timeout(600)
-
 OBJECT = 10  # blocks
 
 

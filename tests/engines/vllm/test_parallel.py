@@ -8,8 +8,6 @@ from servers import BLOCK, Server, connector, prompt, wait_until_shared
 
 from support import Cluster, eventually, http_get, metric
 
-pytestmark = pytest.mark.timeout(600)
-
 CACHE_BLOCKS = 35  # of which vLLM sets one aside
 
 

@@ -2,11 +2,9 @@
 
 import contextlib
 
-import pytest
 from servers import BLOCK, prompt, stock_server
 
 
-@pytest.mark.timeout(600)
 def test_another_server_loads_the_prefix_and_gives_the_same_output(cluster, tmp_path):
     master = cluster.start_master()
     cluster.start_node("256MB")

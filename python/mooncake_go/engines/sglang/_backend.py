@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from itertools import groupby, islice
@@ -20,16 +19,14 @@ from sglang.srt.mem_cache.pool_host import HostKVCache
 from sglang.srt.observability.metrics_collector import StorageMetrics
 
 from ..._config import ReplicateConfig
-from ._hints import PageHints
 from ._layout import PoolLayout, Shard
-from ._link import Link
+from ._link import Link, logger
+from ._page_hints import PageHints
 from ._prefixes import leading_run, restorable
 from ._settings import open_store
 
 _KV = str(PoolName.KV)
 _GIB = 1 << 30
-
-_log = logging.getLogger("mooncake_go")
 
 
 class MooncakeGoStorage(HiCacheStorage):  # type: ignore[misc]
@@ -55,7 +52,7 @@ class MooncakeGoStorage(HiCacheStorage):  # type: ignore[misc]
         # None is a pool that only hands out indices, while side pools hold the bytes.
         self._layouts: dict[str, PoolLayout | None] = {}
         self._metrics = StorageMetrics()
-        self._link = Link(lambda: open_store(config))
+        self._link = Link(lambda: open_store(config), logger)
 
     def register_mem_pool_host(self, mem_pool_host: HostKVCache) -> None:
         super().register_mem_pool_host(mem_pool_host)
@@ -147,7 +144,7 @@ class MooncakeGoStorage(HiCacheStorage):  # type: ignore[misc]
                 return [True] * len(hashes)
             return step(layout, hashes, *arguments)
         except Exception:
-            _log.exception("Giving up on %d pages of the %s pool", len(hashes), pool)
+            logger.exception("Giving up on %d pages of the %s pool", len(hashes), pool)
             return [False] * len(hashes)
 
     def _attempt_each(

@@ -1,13 +1,11 @@
 """Reads the store's settings from `--hicache-storage-backend-extra-config`."""
 
-import os
 from pathlib import Path
 
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorageConfig
 
 from ..._store import Store
-
-_DEFAULT_TIMEOUT_SECONDS = 5
+from .._link import DEFAULT_TIMEOUT_SECONDS, default_master
 
 
 def open_store(config: HiCacheStorageConfig) -> Store:
@@ -17,12 +15,12 @@ def open_store(config: HiCacheStorageConfig) -> Store:
         ranks = config.dp_rank, config.pp_rank, config.attn_cp_rank, config.tp_rank
         ssd_path = Path(ssd_path, "dp{}-pp{}-cp{}-tp{}".format(*ranks))
     return Store(
-        settings.get("master") or os.environ.get("MOONCAKE_MASTER") or "127.0.0.1:50051",
+        settings.get("master") or default_master(),
         segment_size=settings.get("segment_size"),
         host=settings.get("host"),
         protocol=settings.get("protocol"),
         devices=settings.get("devices"),
         ssd_path=ssd_path or None,
         tenant=settings.get("tenant"),
-        timeout=settings.get("timeout", _DEFAULT_TIMEOUT_SECONDS),
+        timeout=settings.get("timeout", DEFAULT_TIMEOUT_SECONDS),
     )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..._config import WorkloadHints
 from ..._errors import StoreError
+from .._hints import is_session_id
 from ._link import Link, logger
 from ._lookup import Finder, Lookup
 from ._messages import Load, Orders, Report, Save
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from vllm.v1.core.sched.output import SchedulerOutput
     from vllm.v1.request import Request
 
-_MAX_SESSION_ID_BYTES = 1024  # the store's limit
 # Once unfinished saves hold this share of vLLM's blocks, further prompts go unsaved.
 _MAX_HELD_SHARE = 0.5
 
@@ -70,7 +70,6 @@ class Scheduler:
         self._holds: dict[int, _Hold] = {}
         self._save_ids = itertools.count()
         self._orders = Orders()
-        self._link.open_early()
 
     def match(self, request: Request, local_tokens: int) -> int | None:
         """Returns how many tokens after `local_tokens` can be loaded, or None if not yet known."""
@@ -114,7 +113,7 @@ class Scheduler:
 
     def receive(self, report: Report) -> None:
         if report.shards:
-            self._shards = sorted(set(report.shards))
+            self._shards = sorted({*self._shards, *report.shards})
         for save_id in report.ended_saves:
             hold = self._holds[save_id]
             hold.workers -= 1
@@ -177,9 +176,7 @@ class Scheduler:
         self._orders.saves.append(Save(save_id, parts, self._hints(prefill.request), group_shard))
 
     def _hints(self, request: Request) -> WorkloadHints:
-        session_id = request.session_id or ""
-        if len(session_id.encode()) > _MAX_SESSION_ID_BYTES:
-            session_id = ""
+        session_id = request.session_id if is_session_id(request.session_id) else ""
         params = request.kv_transfer_params
         explicit = params.get("retention_priority") if isinstance(params, dict) else None
         return WorkloadHints(session_id, self._retention.retention(request.priority, explicit))

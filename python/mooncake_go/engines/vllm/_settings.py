@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from .._retention import RetentionPolicy
+from ..._store import Store
+from .._hints import RetentionPolicy
+from .._link import DEFAULT_TIMEOUT_SECONDS, default_master
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """The connector's settings, which docs/vllm.md explains."""
 
-    master: str = field(
-        default_factory=lambda: os.environ.get("MOONCAKE_MASTER") or "127.0.0.1:50051"
-    )
+    master: str = field(default_factory=default_master)
     segment_size: int | str = 0
     host: str | None = None
     protocol: str | None = None
     devices: str | None = None
     tenant: str | None = None
-    timeout: float = 5
+    timeout: float = DEFAULT_TIMEOUT_SECONDS
     lookup_timeout: float = 1
     blocks_per_object: int = 16
     key_prefix: str = ""
@@ -44,6 +43,17 @@ class Settings:
             if type(value) not in kinds or not value > 0:
                 raise ValueError(f"{name} must be a positive {kinds[-1].__name__}, not {value!r}")
         return settings
+
+    def open_store(self, segment_size: int | str) -> Store:
+        return Store(
+            self.master,
+            segment_size=segment_size,
+            host=self.host,
+            protocol=self.protocol,
+            devices=self.devices,
+            tenant=self.tenant,
+            timeout=self.timeout,
+        )
 
     def retention_policy(self) -> RetentionPolicy:
         return RetentionPolicy.from_settings(vars(self), lower_runs_first=True)

@@ -54,7 +54,6 @@ class Worker:
         self._shard = shard
         self._block_size = block_size
         self._header_bytes = settings.blocks_per_object * HASH_BYTES
-        self._link = Link(settings, settings.segment_size)
         self._inbound = Staging(layers, self._header_bytes, settings.blocks_per_object)
         self._outbound = Staging(layers, self._header_bytes, settings.blocks_per_object)
         self._loader = ThreadPoolExecutor(1, "mooncake_go-load")
@@ -64,7 +63,7 @@ class Worker:
         self._failed_blocks: set[int] = set()
         self._report = Report()
         self._stats: Counter[str] = Counter()
-        self._link.open_early()
+        self._link = Link(settings, settings.segment_size)
 
     def start_loads(self, loads: Sequence[Load]) -> None:
         for load in loads:

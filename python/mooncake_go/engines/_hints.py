@@ -1,7 +1,7 @@
-"""Turns an engine's scheduling priority into a retention priority.
+"""Turns what a client said in a request into hints. A bad one is dropped, and fails nothing.
 
-The two are never the same number: an engine's says who runs first, in a direction that varies,
-and the store's says what is worth keeping.
+An engine's priority and the store's are never the same number: an engine's says who runs first,
+in a direction that varies, and the store's says what is worth keeping.
 """
 
 from __future__ import annotations
@@ -10,7 +10,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
+MAX_SESSION_ID_BYTES = 1 << 10  # the store's limit
+
 _LOW, _HIGH = -1, 1
+
+
+def is_session_id(value: object) -> TypeGuard[str]:
+    try:
+        return isinstance(value, str) and len(value.encode()) <= MAX_SESSION_ID_BYTES
+    except UnicodeEncodeError:  # JSON can spell half of a surrogate pair
+        return False
 
 
 def _is_int32(value: object) -> TypeGuard[int]:
@@ -47,8 +56,7 @@ class RetentionPolicy:
     def retention(self, priority: int | None, explicit: object = None) -> int:
         """Returns the retention priority of a request with this engine priority.
 
-        `explicit` is the request's own `retention_priority`, which wins. It comes from a client,
-        so anything but an int32 is ignored: a bad hint must not fail the engine.
+        `explicit` is the request's own `retention_priority`, which wins if it is an int32.
         """
         if _is_int32(explicit):
             return explicit

@@ -6,15 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..._config import WorkloadHints
-from .._retention import RetentionPolicy
+from .._hints import MAX_SESSION_ID_BYTES, RetentionPolicy, is_session_id
 
 # About 60 MB. A page that waits on the GPU while this many others are computed gets the fallback.
 MAX_PAGES = 1 << 18
-MAX_SESSION_ID_BYTES = 1 << 10  # the store's limit
-
-
-def _is_session_id(value: object) -> bool:
-    return isinstance(value, str) and len(value.encode()) <= MAX_SESSION_ID_BYTES
 
 
 class PageHints:
@@ -23,7 +18,7 @@ class PageHints:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._policy = RetentionPolicy.from_settings(settings, lower_runs_first=False)
         session_id = settings.get("session_id", "")
-        if not _is_session_id(session_id):
+        if not is_session_id(session_id):
             raise ValueError(f"session_id must be text of at most {MAX_SESSION_ID_BYTES} bytes")
         self._fallback = WorkloadHints(session_id, self._policy.retention(None))
         self._by_page: OrderedDict[str, WorkloadHints] = OrderedDict()
@@ -38,7 +33,7 @@ class PageHints:
         explicit = params.get("retention_priority") if isinstance(params, dict) else None
         policy = replace(self._policy, lower_runs_first=lower_runs_first)
         hints = WorkloadHints(
-            session_id if session_id and _is_session_id(session_id) else self._fallback.session_id,
+            session_id if session_id and is_session_id(session_id) else self._fallback.session_id,
             policy.retention(req.priority, explicit),
         )
         for page_hash in page_hashes:
