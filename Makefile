@@ -14,7 +14,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooncake_go
 PEER := $(CACHE)/mooncake-$(shell { $(PYTHON) -V; cat tests/compat/requirements.txt; } \
 	| sha256sum | cut -c1-12)
 
-.PHONY: demo install test test-go test-python test-compat lint lint-go lint-python format wheel clean
+.PHONY: demo etcd install test test-go test-python test-compat lint lint-go lint-python format wheel clean
 
 demo: install
 	$(BIN)/mooncake-go replay
@@ -23,8 +23,13 @@ install: .venv/.installed
 
 test: test-go test-python
 
-test-go:
+test-go: etcd
 	go test -race ./go/...
+
+etcd: .tools/etcd
+
+.tools/etcd: tests/etcd/go.mod
+	go -C tests/etcd build -o $(abspath $@) go.etcd.io/etcd/server/v3
 
 test-python: install .venv/.group-test
 	$(BIN)/python -m pytest

@@ -50,7 +50,7 @@ def test_help_is_short_and_helpfull_is_whole(daemon, needless):
     ("flag", "cause"),
     [
         ("--rpc-prot=1", "did you mean --rpc_port?"),
-        ("--enable_ha", "this release has no high availability"),
+        ("--enable_ha", "needs --etcd_endpoints"),
         ("--eviction_high_watermark_ratio=95", "from 0 to 1"),
     ],
 )

@@ -113,6 +113,11 @@ func (c *Client) call(interrupt Interrupt, op operation, keys int, fn func(guest
 	return fn(guest.Deadline{At: start.Add(c.config.Timeout), Closed: &c.closed, Interrupted: interrupt})
 }
 
+// patience leaves a call with a short timeout the time to find that the master is silent.
+func (c *Client) patience() time.Duration {
+	return min(masterPatience, max(c.config.Timeout/2, wire.Heartbeat))
+}
+
 // cutShort returns err if it ends a whole call, and not just some keys' part in it.
 func cutShort(err error) error {
 	if code := object.CodeOf(err); code == object.Closed || code == object.Interrupted {
@@ -163,7 +168,7 @@ func (c *Client) complain(err error) {
 
 // Ping returns nil if the master answers.
 func (c *Client) Ping(interrupt Interrupt) error {
-	return c.ask(interrupt, masterPatience, wire.KindReport, &wire.Report{Tenant: c.config.Tenant}, &wire.Empty{})
+	return c.ask(interrupt, c.patience(), wire.KindReport, &wire.Report{Tenant: c.config.Tenant}, &wire.Empty{})
 }
 
 func (c *Client) subject(name string) *wire.Subject {
@@ -173,7 +178,7 @@ func (c *Client) subject(name string) *wire.Subject {
 // Stat describes an object. It grants no lease and counts no use.
 func (c *Client) Stat(interrupt Interrupt, key string) (stat wire.Stat, err error) {
 	if err = object.CheckKey(key); err == nil {
-		err = c.ask(interrupt, masterPatience, wire.KindStat, c.subject(key), &stat)
+		err = c.ask(interrupt, c.patience(), wire.KindStat, c.subject(key), &stat)
 	}
 	if err == nil && stat.Size == 0 {
 		err = object.NotFound
@@ -183,14 +188,14 @@ func (c *Client) Stat(interrupt Interrupt, key string) (stat wire.Stat, err erro
 
 // CacheStats returns the cluster's hit rates, with all of this client's earlier calls in them.
 func (c *Client) CacheStats(interrupt Interrupt) (stats wire.CacheStats, err error) {
-	err = c.ask(interrupt, masterPatience, wire.KindCacheStats, wire.Empty{}, &stats)
+	err = c.ask(interrupt, c.patience(), wire.KindCacheStats, wire.Empty{}, &stats)
 	return stats, err
 }
 
 // SessionStats describes a session.
 func (c *Client) SessionStats(interrupt Interrupt, id string) (stats wire.SessionStats, err error) {
 	if err = object.CheckLabel("session id", id); err == nil {
-		err = c.ask(interrupt, masterPatience, wire.KindSessionStats, c.subject(id), &stats)
+		err = c.ask(interrupt, c.patience(), wire.KindSessionStats, c.subject(id), &stats)
 	}
 	return stats, err
 }

@@ -75,7 +75,11 @@ type reading struct {
 
 func (r *reading) run() error {
 	if r.options.InSession {
-		r.sessions.find(r.gets, r.locations)
+		located, err := r.locate(r.sessions.find(r.gets, r.locations))
+		if err != nil {
+			return err
+		}
+		r.sessions.renew(r.gets, r.locations, located)
 	} else if _, err := r.locate(r.kept.find(r.gets, r.locations)); err != nil {
 		return err
 	}

@@ -52,13 +52,32 @@ func (c *Client) EndSession(keys []string) {
 	}
 }
 
-func (s *sessions) find(gets []Get, locations []Location) {
+// find fills in the locations of gets, and returns the indexes of those that have lapsed.
+func (s *sessions) find(gets []Get, locations []Location) (lapsed []int) {
+	now := guest.BootTime()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range gets {
-		var open bool
-		if locations[i], open = s.open[gets[i].Key]; !open && gets[i].Err == nil {
+		l, open := s.open[gets[i].Key]
+		switch locations[i] = l; {
+		case gets[i].Err != nil:
+		case !open:
 			gets[i].Err = object.Errorf(object.Invalid, "key %q is in no get session", gets[i].Key)
+		case now >= l.until || !l.keepable():
+			// Only the version is still known, which is as if its read had just failed.
+			gets[i].Err, locations[i], lapsed = object.Stale, Location{found: l.found}, append(lapsed, i)
+		}
+	}
+	return lapsed
+}
+
+// renew keeps the locations that some gets have looked up again.
+func (s *sessions) renew(gets []Get, locations []Location, items []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, i := range items {
+		if l, open := s.open[gets[i].Key]; open && l.found.Version == locations[i].found.Version {
+			s.open[strings.Clone(gets[i].Key)] = locations[i]
 		}
 	}
 }

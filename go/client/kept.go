@@ -6,9 +6,8 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sys/unix"
 
-	"mooncake_go/go/object"
+	"mooncake_go/go/guest"
 	"mooncake_go/go/wire"
 )
 
@@ -76,20 +75,13 @@ type keptLocation struct {
 	until   time.Duration
 }
 
-// bootTime goes on while the host is suspended, as the master's wait does.
-func bootTime() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every Linux that Go runs on has it
-	return time.Duration(now.Nano())
-}
-
 func (k *kept) init() {
 	k.seed = rand.Uint64()
 	k.young.slots, k.old.slots = new([2 << keptBits]uint32), new([2 << keptBits]uint32)
 }
 
-// keep remembers what a lookup sent at asked has found, for ttl from then.
-func (k *kept) keep(keys []string, locations []Location, asked, ttl time.Duration) {
+// keep remembers what a lookup sent at asked has found.
+func (k *kept) keep(keys []string, locations []Location, asked time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if asked-k.turnedAt > wire.KeepLocations || len(k.young.locations)+len(keys) > maxKept {
@@ -97,16 +89,15 @@ func (k *kept) keep(keys []string, locations []Location, asked, ttl time.Duratio
 		k.young, k.old, k.turnedAt = k.old, k.young, asked
 	}
 	for i := range locations {
-		// A file has no stamp, and another host may go on seeing one that is deleted.
-		if l := &locations[i]; l.Err == nil && l.replicas[0].Tier != object.DFS {
-			k.young.add(keptLocation{xxh3.HashString128Seed(keys[i], k.seed), l.found, l.replicas[0], asked + ttl})
+		if l := &locations[i]; l.Err == nil && l.keepable() {
+			k.young.add(keptLocation{xxh3.HashString128Seed(keys[i], k.seed), l.found, l.replicas[0], l.until})
 		}
 	}
 }
 
 // find fills in the locations that are still kept for gets, and returns the others' indexes.
 func (k *kept) find(gets []Get, locations []Location) (missing []int) {
-	now := bootTime()
+	now := guest.BootTime()
 	var nearest []wire.Replica
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -2,6 +2,7 @@ package client
 
 import (
 	"slices"
+	"time"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
@@ -13,12 +14,16 @@ type Location struct {
 	found    wire.Found
 	replicas []wire.Replica // nearest first
 	tried    []wire.Replica // of this version, in vain
+	until    time.Duration  // the guest.BootTime up to which reads may start from it
 	kept     bool           // from an earlier call
 	Err      error
 }
 
 // Size is the object's size.
 func (l *Location) Size() uint64 { return l.found.Size }
+
+// keepable is false for a file, which has no stamp: another host may go on seeing one that is deleted.
+func (l *Location) keepable() bool { return l.replicas[0].Tier != object.DFS }
 
 // Lookup finds keys, and leases the hits.
 func (c *Client) Lookup(interrupt Interrupt, keys []string) (locations []Location, err error) {
@@ -62,9 +67,9 @@ func (c *Client) lookup(d guest.Deadline, keys []string, read bool) ([]Location,
 func (c *Client) lookupFrame(d guest.Deadline, keys []string, read bool, locations []Location) error {
 	report, sent := c.usage.take(c.config.Tenant)
 	defer sent()
-	request, asked := wire.Lookup{Tenant: c.config.Tenant, Keys: keys, Read: read, Report: report}, bootTime()
+	request, asked := wire.Lookup{Tenant: c.config.Tenant, Keys: keys, Read: read, Report: report}, guest.BootTime()
 	var reply wire.Locations
-	if err := c.withMaster(d.WithPatience(masterPatience), func(conn *wire.Conn) error {
+	if err := c.withMaster(d.WithPatience(c.patience()), func(conn *wire.Conn) error {
 		reply = wire.Locations{}
 		if err := conn.Call(wire.KindLookup, &request, &reply); err != nil {
 			return err
@@ -89,7 +94,8 @@ func (c *Client) lookupFrame(d guest.Deadline, keys []string, read bool, locatio
 			l.Err = object.Code(found.Code).Err()
 		}
 		c.peers.Rank(l.replicas)
+		l.until = asked + min(reply.Lease, wire.KeepLocations)
 	}
-	c.kept.keep(keys, locations, asked, min(reply.Lease, wire.KeepLocations))
+	c.kept.keep(keys, locations, asked)
 	return nil
 }

@@ -154,7 +154,7 @@ func (w *writing) round(items []int) error {
 	var sent func()
 	request.Report, sent = w.usage.take(w.config.Tenant)
 	defer sent()
-	return w.withMaster(w.d.WithPatience(masterPatience), func(conn *wire.Conn) error {
+	return w.withMaster(w.d.WithPatience(w.patience()), func(conn *wire.Conn) error {
 		var grants wire.Grants
 		err := conn.Call(wire.KindPutStart, request, &grants)
 		if sent(); err != nil {

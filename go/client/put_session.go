@@ -101,7 +101,7 @@ func (w *writing) reserve(items []int) error {
 
 	var grants wire.Grants
 	var writes []transport.Write
-	if err := w.withHolds(w.d.WithPatience(masterPatience), func(conn *wire.Conn) (err error) {
+	if err := w.withHolds(w.d.WithPatience(w.patience()), func(conn *wire.Conn) (err error) {
 		grants = wire.Grants{}
 		if err := conn.Call(wire.KindHold, w.request(items), &grants); err != nil {
 			return err

@@ -19,13 +19,13 @@ func (c *Client) StartTask(interrupt Interrupt, key, source string, targets []st
 	}
 	if err == nil {
 		request := wire.TaskStart{Tenant: c.config.Tenant, Key: key, Source: source, Targets: targets}
-		err = c.ask(interrupt, masterPatience, wire.KindTaskStart, &request, &id)
+		err = c.ask(interrupt, c.patience(), wire.KindTaskStart, &request, &id)
 	}
 	return id, err
 }
 
 // QueryTask says how a task stands.
 func (c *Client) QueryTask(interrupt Interrupt, id wire.TaskID) (task wire.Task, err error) {
-	err = c.ask(interrupt, masterPatience, wire.KindTaskQuery, &id, &task)
+	err = c.ask(interrupt, c.patience(), wire.KindTaskQuery, &id, &task)
 	return task, err
 }

@@ -78,7 +78,7 @@ func (c *Client) flush(d guest.Deadline) (err error) {
 	u.mu.Unlock()
 	report, sent := u.take(c.config.Tenant)
 	if report != nil {
-		err = c.withMaster(d.WithPatience(masterPatience), func(conn *wire.Conn) error {
+		err = c.withMaster(d.WithPatience(c.patience()), func(conn *wire.Conn) error {
 			return conn.Call(wire.KindReport, report, &wire.Empty{})
 		})
 	}

@@ -18,7 +18,7 @@ import (
 // These endpoints keep the shapes of Mooncake's. No address is ever given out,
 // so the fields for one are 0.
 
-func (m *Master) segmentNames(*http.Request) (any, error) {
+func (m *reign) segmentNames(*http.Request) (any, error) {
 	var names []string
 	for _, node := range m.catalog.Members().Nodes {
 		names = append(names, node.Name)
@@ -26,12 +26,12 @@ func (m *Master) segmentNames(*http.Request) (any, error) {
 	return lines(slices.Values([][]string{names})), nil
 }
 
-func (m *Master) allKeys(r *http.Request) (any, error) {
+func (m *reign) allKeys(r *http.Request) (any, error) {
 	return lines(m.catalog.Keys(tenantOf(r))), nil
 }
 
 // describeKey lists a key's replicas by tier.
-func (m *Master) describeKey(tenant, key string) (map[string][]fields, error) {
+func (m *reign) describeKey(tenant, key string) (map[string][]fields, error) {
 	stat, err := m.catalog.Stat(m.now(), &wire.Subject{Tenant: tenant, Name: key})
 	if err == nil && stat.Size == 0 {
 		err = object.NotFound
@@ -43,14 +43,14 @@ func (m *Master) describeKey(tenant, key string) (map[string][]fields, error) {
 	return byTier, err
 }
 
-func (m *Master) queryKey(r *http.Request) (any, error) {
+func (m *reign) queryKey(r *http.Request) (any, error) {
 	key := r.URL.Query().Get("key")
 	_, leaseErr := m.catalog.Lookup(m.now(), &wire.Lookup{Tenant: tenantOf(r), Keys: []string{key}})
 	replicas, err := m.describeKey(tenantOf(r), key)
 	return fields{"success": true, "data": replicas["memory"]}, cmp.Or(leaseErr, err)
 }
 
-func (m *Master) queryKeys(r *http.Request) (any, error) {
+func (m *reign) queryKeys(r *http.Request) (any, error) {
 	keys, err := parameter(r, "keys")
 	data := fields{}
 	for key := range strings.SplitSeq(keys, ",") {
@@ -62,7 +62,7 @@ func (m *Master) queryKeys(r *http.Request) (any, error) {
 	return fields{"success": true, "data": data}, err
 }
 
-func (m *Master) segmentOf(r *http.Request) (catalog.NodeStats, error) {
+func (m *reign) segmentOf(r *http.Request) (catalog.NodeStats, error) {
 	name, err := parameter(r, "segment")
 	for _, n := range m.catalog.Stats().Nodes {
 		if n.Name == name {
@@ -72,7 +72,7 @@ func (m *Master) segmentOf(r *http.Request) (catalog.NodeStats, error) {
 	return catalog.NodeStats{}, cmp.Or(err, object.Errorf(object.NoSegment, "there is no segment %q", name))
 }
 
-func (m *Master) querySegment(r *http.Request) (any, error) {
+func (m *reign) querySegment(r *http.Request) (any, error) {
 	n, err := m.segmentOf(r)
 	return text(fmt.Sprintf("%s\nUsed(bytes): %d\nCapacity(bytes) : %d\n", n.Name, n.Used, n.Capacity)), err
 }
@@ -89,13 +89,13 @@ func segmentState(n *catalog.NodeStats) (number int, name string) {
 	return 1, "OK"
 }
 
-func (m *Master) segmentStatus(r *http.Request) (any, error) {
+func (m *reign) segmentStatus(r *http.Request) (any, error) {
 	n, err := m.segmentOf(r)
 	number, name := segmentState(&n)
 	return fields{"success": true, "segment": n.Name, "status": number, "status_name": name}, err
 }
 
-func (m *Master) segmentDetails(*http.Request) (any, error) {
+func (m *reign) segmentDetails(*http.Request) (any, error) {
 	segments := []fields{}
 	for _, n := range m.catalog.Stats().Nodes {
 		_, state := segmentState(&n)
@@ -111,7 +111,7 @@ func (m *Master) segmentDetails(*http.Request) (any, error) {
 }
 
 // removeAllOverHTTP empties one tenant or, if none is named, all.
-func (m *Master) removeAllOverHTTP(r *http.Request) (any, error) {
+func (m *reign) removeAllOverHTTP(r *http.Request) (any, error) {
 	names := []string{tenantOf(r)}
 	if r.URL.Query().Get("tenant_id") == "" {
 		for _, t := range m.catalog.Stats().Tenants {
@@ -128,7 +128,7 @@ func (m *Master) removeAllOverHTTP(r *http.Request) (any, error) {
 	return fields{"success": true, "removed_count": total}, nil
 }
 
-func (m *Master) quotas(r *http.Request) (any, error) {
+func (m *reign) quotas(r *http.Request) (any, error) {
 	name, all := r.URL.Query().Get("tenant_id"), []fields{}
 	for _, t := range m.catalog.Stats().Tenants {
 		quota := fields{
@@ -149,7 +149,7 @@ func (m *Master) quotas(r *http.Request) (any, error) {
 	return fields{"success": true, "data": all}, nil
 }
 
-func (m *Master) putQuota(r *http.Request) (any, error) {
+func (m *reign) putQuota(r *http.Request) (any, error) {
 	var request struct {
 		Bytes uint64 `json:"requested_quota_bytes"`
 	}
@@ -165,7 +165,7 @@ func (m *Master) putQuota(r *http.Request) (any, error) {
 	return m.quotas(r)
 }
 
-func (m *Master) deleteQuota(r *http.Request) (any, error) {
+func (m *reign) deleteQuota(r *http.Request) (any, error) {
 	last, err := m.quotas(r)
 	if err != nil {
 		return nil, err
@@ -173,8 +173,8 @@ func (m *Master) deleteQuota(r *http.Request) (any, error) {
 	return last, m.setQuota(r, 0)
 }
 
-// setQuota changes a quota, and saves them all. If that fails, nothing has changed.
-func (m *Master) setQuota(r *http.Request, quota uint64) error {
+// setQuota changes a quota, and saves them all. If their file can't be written, nothing has changed.
+func (m *reign) setQuota(r *http.Request, quota uint64) error {
 	name, err := parameter(r, "tenant_id")
 	if err != nil {
 		return err
@@ -188,7 +188,7 @@ func (m *Master) setQuota(r *http.Request, quota uint64) error {
 		}
 	}
 	if err := m.catalog.SetQuota(name, quota); err != nil || m.config.SaveQuotas == nil {
-		return err
+		return cmp.Or(err, m.record())
 	}
 	before := quotas[name]
 	if quotas[name] = quota; quota == 0 {
@@ -197,5 +197,5 @@ func (m *Master) setQuota(r *http.Request, quota uint64) error {
 	if err := m.config.SaveQuotas(quotas); err != nil {
 		return cmp.Or(m.catalog.SetQuota(name, before), err)
 	}
-	return nil
+	return m.record()
 }

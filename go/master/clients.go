@@ -2,13 +2,10 @@ package master
 
 import (
 	"cmp"
-	"regexp"
-	"slices"
 	"time"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/master/catalog"
-	"mooncake_go/go/object"
 	"mooncake_go/go/wire"
 )
 
@@ -16,12 +13,13 @@ import (
 const barrierWait = 10 * time.Minute
 
 // serve answers a client's requests in turn, or keeps a node's link.
-func (m *Master) serve(c *wire.Conn) error {
+func (m *reign) serve(c *wire.Conn) error {
 	held := holds{}
 	defer m.abandon(held)
 	for {
 		kind, err := c.ReadFrame()
-		if err != nil {
+		// The lease is checked after the request has come, since its sender counts on the answer from then.
+		if err != nil || m.ended() {
 			return err
 		}
 		switch kind {
@@ -34,15 +32,13 @@ func (m *Master) serve(c *wire.Conn) error {
 		default:
 			err = m.metrics.timed(kind, func() error { return m.answer(c, kind) })
 		}
-		if m.closed.Load() {
-			return nil
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 	}
 }
 
-func (m *Master) answer(c *wire.Conn, kind wire.Kind) error {
+func (m *reign) answer(c *wire.Conn, kind wire.Kind) error {
 	switch kind {
 	case wire.KindLookup:
 		return wire.Answer(c, func(request *wire.Lookup) (*wire.Locations, error) {
@@ -85,37 +81,26 @@ func (m *Master) answer(c *wire.Conn, kind wire.Kind) error {
 	return wire.Unknown(kind)
 }
 
-func (m *Master) removeAll(tenant string) (uint64, error) {
+func (m *reign) removeAll(tenant string) (uint64, error) {
 	count, barrier, err := m.catalog.RemoveAll(m.now(), tenant)
 	return count, cmp.Or(err, m.pass(barrier))
 }
 
-// pass waits until a barrier, if there is one, has been passed.
-func (m *Master) pass(barrier *catalog.Barrier) error {
+// pass waits until a barrier, if there is one, has been passed, and its removals are in the journal.
+func (m *reign) pass(barrier *catalog.Barrier) error {
 	if barrier == nil {
 		return nil
+	}
+	if err := m.record(); err != nil {
+		return err
 	}
 	return m.await(guest.After(barrierWait), func() bool { return m.catalog.Passed(m.now(), barrier) })
 }
 
-func (m *Master) removeMatching(request *wire.Remove) (removed wire.Count, _ error) {
+func (m *reign) removeMatching(request *wire.Remove) (removed wire.Count, _ error) {
 	if len(request.Keys) != 1 {
 		return removed, wire.Malformed("it has %d patterns", len(request.Keys))
 	}
-	pattern, err := regexp.Compile(request.Keys[0])
-	if err != nil {
-		return removed, object.Errorf(object.Invalid, "%w", err)
-	}
-	var barrier *catalog.Barrier
-	for keys := range m.catalog.Keys(request.Tenant) {
-		if request.Keys = slices.DeleteFunc(keys, func(key string) bool { return !pattern.MatchString(key) }); len(request.Keys) == 0 {
-			continue
-		}
-		var codes []object.Code
-		if codes, barrier, err = m.catalog.Remove(m.now(), request); err != nil {
-			return removed, err
-		}
-		removed.Count += uint64(len(slices.DeleteFunc(codes, func(code object.Code) bool { return code != object.OK })))
-	}
-	return removed, m.pass(barrier) // the last stands for the earlier ones
+	count, barrier, err := m.catalog.RemoveMatching(m.now(), request.Tenant, request.Keys[0], request.Force)
+	return wire.Count{Count: count}, cmp.Or(err, m.pass(barrier))
 }

@@ -38,7 +38,7 @@ type drain struct {
 
 func formatID(id wire.TaskID) string { return fmt.Sprintf("%d-%d", id.High, id.Low) }
 
-func (m *Master) startDrain(r *http.Request) (any, error) {
+func (m *reign) startDrain(r *http.Request) (any, error) {
 	request := struct {
 		Segments    []string `json:"segments"`
 		Targets     []string `json:"target_segments"`
@@ -79,14 +79,14 @@ func (m *Master) startDrain(r *http.Request) (any, error) {
 var errCanceled = errors.New("it was cancelled")
 
 // drain makes passes until nothing is left, since puts under way still land.
-func (m *Master) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) error {
+func (m *reign) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) error {
 	for stalls := 0; ; time.Sleep(guest.PollInterval) {
 		var failure error
 		progress := false
 		for found := range m.catalog.Moves(plan) {
 			for moves := range slices.Chunk(found, concurrency) {
 				job, _ := m.drains.edit(id, func(job *drain) { job.active = uint64(len(moves)) })
-				if job.status != jobRunning || m.closed.Load() {
+				if job.status != jobRunning || m.ended() {
 					return errCanceled
 				}
 				outcomes := m.carryOut(moves)
@@ -105,7 +105,7 @@ func (m *Master) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) err
 		if done, err := m.catalog.Drained(plan); done || err != nil {
 			return err
 		}
-		if job, _ := m.drains.get(id); job.status != jobRunning || m.closed.Load() {
+		if job, _ := m.drains.get(id); job.status != jobRunning || m.ended() {
 			return errCanceled
 		}
 		if stalls++; progress || failure == nil {
@@ -117,7 +117,7 @@ func (m *Master) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) err
 }
 
 // editDrain changes the job that a request names.
-func (m *Master) editDrain(r *http.Request, change func(*drain)) (string, drain, error) {
+func (m *reign) editDrain(r *http.Request, change func(*drain)) (string, drain, error) {
 	name := r.URL.Query().Get("job_id")
 	var id wire.TaskID
 	if _, err := fmt.Sscanf(name, "%d-%d", &id.High, &id.Low); err != nil {
@@ -130,7 +130,7 @@ func (m *Master) editDrain(r *http.Request, change func(*drain)) (string, drain,
 	return name, job, nil
 }
 
-func (m *Master) queryDrain(r *http.Request) (any, error) {
+func (m *reign) queryDrain(r *http.Request) (any, error) {
 	name, job, err := m.editDrain(r, func(*drain) {})
 	return fields{
 		"success": true, "job_id": name, "type": 0, "type_name": "DRAIN", "status": job.status, "status_name": jobNames[job.status],
@@ -141,7 +141,7 @@ func (m *Master) queryDrain(r *http.Request) (any, error) {
 	}, err
 }
 
-func (m *Master) cancelDrain(r *http.Request) (any, error) {
+func (m *reign) cancelDrain(r *http.Request) (any, error) {
 	name, job, err := m.editDrain(r, func(job *drain) {
 		if job.status == jobRunning {
 			job.status = jobCanceled

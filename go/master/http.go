@@ -7,59 +7,53 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"log/slog"
 	"net/http"
 	"net/netip"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"mooncake_go/go/object"
-	"mooncake_go/go/socket"
 )
 
-const (
-	httpPatience = 30 * time.Second
-	maxBodyBytes = 1 << 20
-)
+const maxBodyBytes = 1 << 20
 
-func (m *Master) serveHTTP() error {
-	listener, err := socket.Listen("tcp", m.config.HTTPAddress)
-	if err != nil {
-		return err
-	}
-	m.httpAddress = listener.Addr().String()
-	m.http = &http.Server{
-		Handler: http.NewCrossOriginProtection().Handler(m.routes()), ReadTimeout: httpPatience, IdleTimeout: 4 * httpPatience,
-		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
-	}
-	m.background.Go("the master's HTTP server", func() { _ = m.http.Serve(listener) }) // it ends with Close
-	return nil
-}
-
+// routes are those that a standby serves too, and then the reign's.
 func (m *Master) routes() http.Handler {
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(m.metrics.registry, promhttp.HandlerOpts{}))
-	constant := func(body any) answer { return func(*http.Request) (any, error) { return body, nil } }
-	for pattern, open := range map[string]answer{
-		"GET /health": constant(fields{
-			"status": "ok", "role": "leader", "ha_state": "serving", "service_ready": true, "leader_address": nil, "view_version": nil,
-		}),
-		"GET /role":      constant(text("leader")),
-		"GET /ha_status": constant(text("serving")),
-		"GET /leader":    constant(fields{"present": false, "leader_address": nil, "view_version": nil}),
-		"GET /kv_events/status": constant(fields{
-			"enabled": false, "published_batches": 0, "published_events": 0, "dropped_events": 0, "skipped_unparsed_keys": 0,
-		}),
-		"GET /metrics/summary":  m.summary,
-		"GET /get_all_segments": m.segmentNames,
+	routes.Handle("GET /metrics", promhttp.HandlerFor(prometheus.GathererFunc(m.gather), promhttp.HandlerOpts{}))
+	for pattern, body := range map[string]func(role fields) any{
+		"GET /health":    func(role fields) any { return role },
+		"GET /role":      func(role fields) any { return text(role["role"].(string)) },
+		"GET /ha_status": func(role fields) any { return text(role["ha_state"].(string)) },
+		"GET /leader": func(role fields) any {
+			return fields{"present": role["leader_address"] != nil, "leader_address": role["leader_address"], "view_version": role["view_version"]}
+		},
+		"GET /kv_events/status": func(fields) any {
+			return fields{"enabled": false, "published_batches": 0, "published_events": 0, "dropped_events": 0, "skipped_unparsed_keys": 0}
+		},
 	} {
-		routes.Handle(pattern, open)
+		routes.Handle(pattern, answer(func(*http.Request) (any, error) { return body(m.role()), nil }))
 	}
+	standby := answer(func(*http.Request) (any, error) { return nil, errStandby })
+	routes.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
+		if r := m.serving(); r != nil {
+			r.api.ServeHTTP(w, request)
+		} else {
+			standby.ServeHTTP(w, request)
+		}
+	})
+	return http.NewCrossOriginProtection().Handler(routes)
+}
+
+func (m *reign) apiRoutes() http.Handler {
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics/summary", answer(m.summary))
+	routes.Handle("GET /get_all_segments", answer(m.segmentNames))
 	for pattern, guarded := range map[string]answer{
 		"GET /api/v1/cache_stats":        func(*http.Request) (any, error) { return m.catalog.Stats().Cache(), nil },
 		"GET /api/v1/status":             func(*http.Request) (any, error) { return m.status(), nil },
@@ -105,6 +99,7 @@ var statuses = map[object.Code]int{
 	object.NoSegment:      http.StatusNotFound,
 	object.NoJob:          http.StatusNotFound,
 	object.NoTenant:       http.StatusNotFound,
+	object.Unreachable:    http.StatusServiceUnavailable,
 	object.Busy:           http.StatusConflict,
 	object.TenantNotEmpty: http.StatusConflict,
 }
@@ -165,7 +160,7 @@ func tenantOf(r *http.Request) string {
 
 var errNeedsToken = object.Errorf(object.Denied, "this needs the cluster's MOONCAKE_GO_TOKEN, as a bearer token")
 
-func (m *Master) authorize(r *http.Request) error {
+func (m *reign) authorize(r *http.Request) error {
 	access := m.config.Access
 	if access.Token == "" {
 		peer, _ := netip.ParseAddrPort(r.RemoteAddr) // an unknown peer is another host

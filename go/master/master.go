@@ -1,16 +1,17 @@
 // Package master serves a catalog: to clients and nodes over the wire, and to
-// operators over HTTP. It holds nothing that nodes can't tell it again, other
-// than tombstones and counters, and no payload ever passes through it.
+// operators over HTTP. What nodes can't tell it again it may keep in an
+// archive, and no payload ever passes through it.
 package master
 
 import (
-	"math/rand/v2"
-	"net/http"
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"mooncake_go/go/election"
 	"mooncake_go/go/guest"
+	"mooncake_go/go/master/archive"
 	"mooncake_go/go/master/catalog"
 	"mooncake_go/go/object"
 	"mooncake_go/go/socket"
@@ -28,105 +29,143 @@ type Config struct {
 	// OnClose, if set, stops what was started beside the master.
 	OnClose func()
 	// NodeTTL is how long a silent node stays in the cluster.
-	NodeTTL time.Duration
+	NodeTTL   time.Duration
+	Snapshots SnapshotConfig
+	// Election, if set, has the master serve only while it leads.
+	Election *election.Cluster
 }
 
 // A Master is a running master.
 type Master struct {
-	config  Config
-	catalog *catalog.Catalog
-	metrics *masterMetrics
-	started time.Time
+	config    Config
+	started   time.Time
+	reign     atomic.Pointer[reign] // nil while it stands by
+	snapshots archive.Snapshots
+	metrics   *processMetrics
 
-	rpc         *socket.Server
-	http        *http.Server
-	httpAddress string
+	// Each is nil until it is opened, and if it isn't needed.
+	rpc      *socket.Server
+	http     *socket.HTTPServer
+	log      *archive.FileLog
+	follower *election.Follower
 
-	tasks      ledger[wire.Task]
-	drains     ledger[drain]
-	quotaEdits sync.Mutex // keeps saves in the order of their changes
-
-	closed     atomic.Bool
-	done       chan struct{}
-	background guest.Group
+	stop     context.CancelFunc
+	standing guest.Group
+	closing  sync.Once
 }
 
-// Start starts a master with an empty catalog.
+// Start starts a master. Without an election, it serves by the time that Start returns.
 func Start(config Config) (_ *Master, err error) {
-	m := &Master{config: config, started: time.Now(), done: make(chan struct{})}
-	config.Seed = rand.Uint64()
-	if m.catalog, err = catalog.New(m.now(), config.Config); err != nil {
+	life, stop := context.WithCancel(context.Background())
+	m := &Master{config: config, started: time.Now(), stop: stop}
+	m.metrics = newProcessMetrics(m)
+	defer func() {
+		if err != nil {
+			m.shutDown()
+		}
+	}()
+	if config.Snapshots.Dir != "" {
+		if m.snapshots, err = archive.OpenSnapshots(config.Snapshots.Dir); err != nil {
+			return nil, err
+		}
+	}
+	if config.Election != nil {
+		m.follower, err = config.Election.Follow()
+	} else {
+		err = m.reignAlone(life)
+	}
+	if err != nil {
 		return nil, err
 	}
-	m.metrics = newMasterMetrics(m.catalog)
 	if m.rpc, err = (wire.Endpoint{Network: "tcp", Address: config.Address, Access: config.Access}).Serve(m.serve); err != nil {
 		return nil, err
 	}
-	if err := m.serveHTTP(); err != nil {
-		m.rpc.Close()
+	if m.http, err = socket.ServeHTTP(config.HTTPAddress, config.Access.TLS, m.routes()); err != nil {
 		return nil, err
 	}
-	m.background.Go("the master's clock", m.tick)
+	if m.follower != nil {
+		address, err := m.advertisedAddress()
+		if err != nil {
+			return nil, err
+		}
+		m.standing.Go("standing for election", func() { m.stand(life, address) })
+	}
 	return m, nil
+}
+
+func (m *Master) reignAlone(life context.Context) (err error) {
+	var log archive.Log
+	if m.config.Snapshots.Dir != "" {
+		if m.log, err = m.snapshots.OpenLog(); err != nil {
+			return err
+		}
+		log = m.log
+	}
+	r, err := m.beginReign(life, log, func() bool { return life.Err() == nil })
+	m.reign.Store(r)
+	return err
 }
 
 // Address is where clients and nodes connect.
 func (m *Master) Address() string { return m.rpc.Address() }
 
 // HTTPAddress is where /metrics, /health and the API are served.
-func (m *Master) HTTPAddress() string { return m.httpAddress }
+func (m *Master) HTTPAddress() string { return m.http.Address() }
 
 // now follows the wall clock as it stood at the start, and never runs backwards.
 func (m *Master) now() catalog.Instant {
 	return catalog.Instant(m.started.UnixNano()).Add(time.Since(m.started))
 }
 
-func (m *Master) tick() {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			m.catalog.Tick(m.now())
-		case <-m.done:
-			return
-		}
+// serving returns the reign, if the master may serve now.
+func (m *Master) serving() *reign {
+	if r := m.reign.Load(); r != nil && !r.ended() {
+		return r
 	}
+	return nil
 }
 
-// await tries done after every change in the catalog, and as time passes,
-// until it holds or d ends.
-func (m *Master) await(d guest.Deadline, done func() bool) error {
-	if done() {
-		return nil
+var errStandby = object.Errorf(object.Unreachable, "the master stands by: give clients and nodes its etcd:// address, to find the leader")
+
+func (m *Master) serve(c *wire.Conn) error {
+	r := m.serving()
+	if r == nil {
+		c.SetDeadline(guest.After(time.Second))
+		_, _ = c.ReadFrame() // closing over an unread request would lose the answer
+		return c.Send(wire.KindFailure, &wire.Failure{Code: object.Unreachable, Message: errStandby.Error()})
 	}
-	for pause := time.Millisecond; ; pause = min(2*pause, guest.PollInterval/4) {
-		changed := m.catalog.Changed()
-		if done() {
-			return nil
-		}
-		if err := d.Err(); err != nil {
-			return err
-		}
-		select {
-		case <-m.done:
-			return object.Closed
-		case <-changed:
-		case <-time.After(pause):
-		}
-	}
+	c.EndWith(r.life)
+	return r.serve(c)
 }
 
 // Close stops the master. Nodes keep their objects for the next one.
 func (m *Master) Close() {
-	if m.closed.Swap(true) {
-		return
+	m.closing.Do(func() {
+		if r := m.serving(); r != nil && m.config.Snapshots.Interval > 0 {
+			r.snapshot()
+		}
+		if m.shutDown(); m.config.OnClose != nil {
+			m.config.OnClose()
+		}
+	})
+}
+
+func (m *Master) shutDown() {
+	m.stop()
+	m.standing.Wait()
+	if m.http != nil {
+		m.http.Close()
 	}
-	close(m.done)
-	_ = m.http.Close()
-	m.rpc.Close()
-	m.background.Wait()
-	if m.config.OnClose != nil {
-		m.config.OnClose()
+	if m.rpc != nil {
+		m.rpc.Close()
+	}
+	if r := m.reign.Load(); r != nil {
+		r.background.Wait()
+	}
+	if m.log != nil {
+		m.log.Close()
+	}
+	if m.follower != nil {
+		m.follower.Close()
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"mooncake_go/go/master/catalog"
@@ -48,17 +47,13 @@ func newMasterMetrics(c *catalog.Catalog) *masterMetrics {
 	} {
 		m.latency[kind] = latency.WithLabelValues(name)
 	}
-	m.registry.MustRegister(
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		collectors.NewGoCollector(),
-		metrics.Collector(func(s metrics.Sink) {
-			stats := c.Stats()
-			exportPool(s, stats)
-			exportEvictions(s, stats)
-			exportNodes(s, stats.Nodes)
-			exportTenants(s, stats.Tenants)
-		}),
-	)
+	m.registry.MustRegister(metrics.Collector(func(s metrics.Sink) {
+		stats := c.Stats()
+		exportPool(s, stats)
+		exportEvictions(s, stats)
+		exportNodes(s, stats.Nodes)
+		exportTenants(s, stats.Tenants)
+	}))
 	return m
 }
 

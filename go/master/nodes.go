@@ -12,7 +12,7 @@ import (
 )
 
 // serveNode keeps a node in the cluster for as long as its link lasts.
-func (m *Master) serveNode(c *wire.Conn) error {
+func (m *reign) serveNode(c *wire.Conn) error {
 	var join wire.Join
 	if err := c.Decode(&join); err != nil {
 		return err
@@ -26,10 +26,17 @@ func (m *Master) serveNode(c *wire.Conn) error {
 		m.catalog.Leave(m.now(), node)
 		c.Close()
 		commanding.Wait()
-		if !m.closed.Load() {
+		if !m.ended() {
 			m.catalog.Sweep(m.now(), node)
 		}
 	}()
+	// A master that has outranked the node's epoch must be the one that etcd or the journal knows.
+	if joined.Epoch != m.recordedEpoch.Load() {
+		if err := m.record(); err != nil {
+			return err
+		}
+		m.recordedEpoch.Store(joined.Epoch)
+	}
 	joined.Patience = m.config.NodeTTL
 	if err := c.Send(wire.KindReply, &joined); err != nil {
 		return err
@@ -39,7 +46,7 @@ func (m *Master) serveNode(c *wire.Conn) error {
 		defer c.Close()
 		m.command(c, node)
 	})
-	if err := m.listen(c, node); err != nil && !m.closed.Load() {
+	if err := m.listen(c, node); err != nil && !m.ended() {
 		slog.Warn("lost a node", "node", join.Member.Name, "cause", err)
 	} else {
 		slog.Info("a node left", "node", join.Member.Name)
@@ -48,7 +55,7 @@ func (m *Master) serveNode(c *wire.Conn) error {
 }
 
 // listen takes in a node's news until it leaves.
-func (m *Master) listen(c *wire.Conn, node *catalog.Node) error {
+func (m *reign) listen(c *wire.Conn, node *catalog.Node) error {
 	for {
 		var news wire.News
 		c.SetReadDeadline(time.Now().Add(m.config.NodeTTL))
@@ -68,10 +75,10 @@ func (m *Master) listen(c *wire.Conn, node *catalog.Node) error {
 }
 
 // command sends a node its commands until it leaves, or the link breaks.
-func (m *Master) command(c *wire.Conn, node *catalog.Node) {
+func (m *reign) command(c *wire.Conn, node *catalog.Node) {
 	heartbeat := time.NewTicker(wire.Heartbeat)
 	defer heartbeat.Stop()
-	for open := true; open; {
+	for open := true; open && !m.ended(); {
 		for _, commands := range m.catalog.TakeCommands(node) {
 			if c.Send(wire.KindCommands, &commands) != nil {
 				return

@@ -24,7 +24,7 @@ const (
 
 // servePut serves a put from start to end. What it reserves ends with the
 // connection, so a writer that dies strands nothing.
-func (m *Master) servePut(c *wire.Conn) error {
+func (m *reign) servePut(c *wire.Conn) error {
 	var request wire.PutStart
 	batch, err := m.grant(c, &request)
 	defer func() {
@@ -43,8 +43,8 @@ func (m *Master) servePut(c *wire.Conn) error {
 			kind, err = c.ReadFrame()
 		}
 	}
-	if err != nil {
-		return err
+	if err != nil || m.ended() {
+		return cmp.Or(err, errStandby)
 	} else if kind != wire.KindPutEnd {
 		return wire.Malformed("its kind is %d, in the middle of a put", kind)
 	}
@@ -60,7 +60,7 @@ func (m *Master) servePut(c *wire.Conn) error {
 }
 
 // startPut waits a little, if there is no room for anything yet.
-func (m *Master) startPut(request *wire.PutStart) (batch *catalog.Batch, grants *wire.Grants, err error) {
+func (m *reign) startPut(request *wire.PutStart) (batch *catalog.Batch, grants *wire.Grants, err error) {
 	start, tries := time.Now(), 0
 	busy := func(g wire.Grant) bool { return g.Code == object.Busy }
 	_ = m.await(guest.Deadline{At: start.Add(min(roomWait, request.Timeout))}, func() bool { // else grants say Busy
@@ -78,7 +78,7 @@ func (m *Master) startPut(request *wire.PutStart) (batch *catalog.Batch, grants 
 }
 
 // grant answers a PutStart. The caller must end the batch, if there is one.
-func (m *Master) grant(c *wire.Conn, request *wire.PutStart) (batch *catalog.Batch, err error) {
+func (m *reign) grant(c *wire.Conn, request *wire.PutStart) (batch *catalog.Batch, err error) {
 	err = m.metrics.timed(wire.KindPutStart, func() error {
 		if err := c.Decode(request); err != nil {
 			return err
@@ -98,13 +98,13 @@ func (m *Master) grant(c *wire.Conn, request *wire.PutStart) (batch *catalog.Bat
 // holds are the writes of one connection's put sessions.
 type holds map[object.Version]*catalog.Batch
 
-func (m *Master) abandon(held holds) {
+func (m *reign) abandon(held holds) {
 	for _, batch := range held {
 		m.catalog.End(m.now(), batch, nil)
 	}
 }
 
-func (m *Master) serveHold(c *wire.Conn, kind wire.Kind, held holds) error {
+func (m *reign) serveHold(c *wire.Conn, kind wire.Kind, held holds) error {
 	defer func() {
 		if c.SetReadDeadline(time.Time{}); len(held) > 0 {
 			c.SetReadDeadline(time.Now().Add(holdPatience))
@@ -120,7 +120,7 @@ func (m *Master) serveHold(c *wire.Conn, kind wire.Kind, held holds) error {
 	return err
 }
 
-func (m *Master) endHolds(end *wire.HoldEnd, held holds) (outcomes wire.Outcomes, err error) {
+func (m *reign) endHolds(end *wire.HoldEnd, held holds) (outcomes wire.Outcomes, err error) {
 	if len(end.Counts) != len(end.Versions) {
 		return outcomes, wire.Malformed("its lists differ in length")
 	}

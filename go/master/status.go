@@ -58,7 +58,7 @@ type tenantStatus struct {
 	QuotaBytes uint64 `json:"quota_bytes"`
 }
 
-func (m *Master) status() *status {
+func (m *reign) status() *status {
 	stats := m.catalog.Stats()
 	usage := stats.Usage()
 	s := &status{
@@ -90,7 +90,7 @@ func (m *Master) status() *status {
 }
 
 // sessions describes one session, or lists those that hold the most.
-func (m *Master) sessions(r *http.Request) (any, error) {
+func (m *reign) sessions(r *http.Request) (any, error) {
 	query := r.URL.Query()
 	if query.Has("session_id") {
 		id := query.Get("session_id")
@@ -107,7 +107,7 @@ func (m *Master) sessions(r *http.Request) (any, error) {
 	return map[string]any{"sessions": m.catalog.TopSessions(top)}, nil
 }
 
-func (m *Master) summary(*http.Request) (any, error) {
+func (m *reign) summary(*http.Request) (any, error) {
 	s := m.catalog.Stats()
 	return text(fmt.Sprintf("role=leader, state=serving, service_ready=true, nodes=%d, keys=%d, memory=%s of %s, evictions=%d",
 		len(s.Nodes), s.Objects, humanize.IBytes(s.Used[object.Memory]), humanize.IBytes(s.Capacity[object.Memory]),

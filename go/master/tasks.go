@@ -11,7 +11,7 @@ import (
 )
 
 // carryOut advances copies until each has its outcome.
-func (m *Master) carryOut(copies []*catalog.Copy) []error {
+func (m *reign) carryOut(copies []*catalog.Copy) []error {
 	outcomes := make([]error, len(copies))
 	for i := range outcomes {
 		outcomes[i] = object.Busy
@@ -30,7 +30,7 @@ func (m *Master) carryOut(copies []*catalog.Copy) []error {
 	return outcomes
 }
 
-func (m *Master) startTask(request *wire.TaskStart) (wire.TaskID, error) {
+func (m *reign) startTask(request *wire.TaskStart) (wire.TaskID, error) {
 	copies, err := m.catalog.PlanTask(m.now(), request)
 	if err != nil {
 		return wire.TaskID{}, err
@@ -55,7 +55,7 @@ func (m *Master) startTask(request *wire.TaskStart) (wire.TaskID, error) {
 	return id, nil
 }
 
-func (m *Master) queryTask(id *wire.TaskID) (wire.Task, error) {
+func (m *reign) queryTask(id *wire.TaskID) (wire.Task, error) {
 	task, known := m.tasks.get(*id)
 	if !known {
 		return task, object.NoTask

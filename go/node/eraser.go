@@ -1,11 +1,17 @@
 package node
 
 import (
+	"cmp"
+	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 )
+
+const defaultDiskPatience = time.Minute
 
 // An erasure is the part of some commands that needs a disk.
 type erasure struct {
@@ -85,14 +91,32 @@ func (l *link) erase() {
 	}
 }
 
+// deleteFiles gives up a disk that fails or hangs, or every later removal would wait for it too.
 func (l *link) deleteFiles(job erasure) error {
 	if ssd := l.ssd.Load(); ssd != nil && len(job.stored) > 0 {
-		if err := ssd.Delete(job.stored); err != nil {
-			return err
+		if err := l.withPatience(func() error { return ssd.Delete(job.stored) }); err != nil {
+			if l.ssd.CompareAndSwap(ssd, nil) {
+				l.linking.Go("closing an SSD", func() { closeSSD(ssd) })
+			}
+			return fmt.Errorf("the SSD tier is off until the node restarts: %w", err)
 		}
 	}
 	if len(job.published) > 0 && l.shared != nil {
-		return l.unpublish(l.shared, job.published)
+		if err := l.withPatience(func() error { return l.unpublish(l.shared, job.published) }); err != nil {
+			l.sharedFailed.Store(true)
+			return fmt.Errorf("this node leaves the shared filesystem to others: %w", err)
+		}
 	}
 	return nil
+}
+
+func (n *Node) withPatience(work func() error) error {
+	patience, done := cmp.Or(n.config.DiskPatience, defaultDiskPatience), make(chan error, 1)
+	go func() { done <- guest.Contain("a deletion", work) }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(patience):
+		return object.Errorf(object.Timeout, "a deletion has taken %s", patience)
+	}
 }

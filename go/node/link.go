@@ -82,7 +82,9 @@ func (l *link) serve() error {
 	if l.joined.Discard {
 		l.discard()
 	}
-	l.shared = openSharedDir(l.joined.SharedDir)
+	if !l.sharedFailed.Swap(false) {
+		l.shared = openSharedDir(l.joined.SharedDir)
+	}
 	l.eraser.wake = make(chan struct{}, 1)
 	l.news.open()
 	defer l.news.close()

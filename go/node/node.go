@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"mooncake_go/go/bucket"
 	"mooncake_go/go/guest"
@@ -34,6 +35,8 @@ type Config struct {
 	Kernel uint64
 	SSD    *bucket.Config   // nil for none
 	Fabric transport.Fabric // nil for none
+	// DiskPatience is how long a deletion may take before its disk is given up; 0 for the default.
+	DiskPatience time.Duration
 }
 
 // A PortRange is ports of which any will do. Its zero value leaves the choice to the system.
@@ -55,12 +58,13 @@ type Node struct {
 	epoch  uint64
 	synced object.Version
 
-	joined   chan struct{} // closed once a master first has the inventory
-	announce sync.Once
-	leaving  chan struct{} // closed once there is nothing left to read here
-	retiring atomic.Bool
-	closed   atomic.Bool
-	linking  guest.Group
+	joined       chan struct{} // closed once a master first has the inventory
+	announce     sync.Once
+	leaving      chan struct{} // closed once there is nothing left to read here
+	retiring     atomic.Bool
+	sharedFailed atomic.Bool // the next link does without the shared filesystem
+	closed       atomic.Bool
+	linking      guest.Group
 }
 
 // Start starts a node, and returns once the master can place objects on it.

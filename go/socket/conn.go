@@ -7,6 +7,7 @@
 package socket
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -25,9 +26,11 @@ import (
 const (
 	// bufferBytes lets a small reply and its payload arrive in one system
 	// call. Of a large payload, no more than this is copied twice.
-	bufferBytes     = 8 << 10
-	idleBufferBytes = 1 << 20 // a buffer that one frame grew past this is dropped
-	maxVectors      = 1024    // IOV_MAX
+	bufferBytes = 8 << 10
+	// A buffer that one frame grew past these is dropped. A server has many more of them.
+	idleBufferBytes   = 1 << 20
+	servedBufferBytes = 32 << 10
+	maxVectors        = 1024 // IOV_MAX
 )
 
 type pollable interface {
@@ -43,7 +46,12 @@ type Conn struct {
 	polled   pollable // nil while the Conn blocks its thread
 	raw      syscall.RawConn
 	deadline guest.Deadline
-	closing  sync.Once
+	server   *Server  // nil if it was dialled
+	secured  *secured // nil without TLS
+
+	closing sync.Mutex
+	closed  bool
+	release func() bool // ends what EndWith began
 
 	buffer   []byte
 	buffered []byte // the unread part of buffer
@@ -68,10 +76,12 @@ type direction struct {
 func newConn(fd int) *Conn {
 	guest.Own(fd)
 	c := &Conn{fd: fd, buffer: make([]byte, bufferBytes)}
-	c.in.trap, c.in.attempt = unix.SYS_RECVMSG, c.in.call
-	c.out.trap, c.out.attempt = unix.SYS_SENDMSG, c.out.call
+	c.in.init(unix.SYS_RECVMSG)
+	c.out.init(unix.SYS_SENDMSG)
 	return c
 }
+
+func (d *direction) init(trap uintptr) { d.trap, d.attempt = trap, d.call }
 
 func (d *direction) call(fd uintptr) bool {
 	var n uintptr
@@ -116,12 +126,34 @@ func (c *Conn) SetReadDeadline(at time.Time) {
 
 // Close closes the socket. Only a Conn in the poller may be closed while in use.
 func (c *Conn) Close() {
-	c.closing.Do(func() {
-		guest.Disown(c.fd)
-		if c.polled != nil {
-			_ = c.polled.Close()
-		} else {
-			_ = unix.Close(c.fd)
+	c.closing.Lock()
+	defer c.closing.Unlock()
+	if c.closed {
+		return
+	}
+	if c.closed = true; c.release != nil {
+		c.release()
+	}
+	guest.Disown(c.fd)
+	if c.polled != nil {
+		_ = c.polled.Close()
+	} else {
+		_ = unix.Close(c.fd)
+	}
+}
+
+// EndWith breaks the connection when ctx ends, even in the middle of a call.
+func (c *Conn) EndWith(ctx context.Context) {
+	c.closing.Lock()
+	defer c.closing.Unlock()
+	if c.closed || ctx.Done() == nil {
+		return
+	}
+	c.release = context.AfterFunc(ctx, func() {
+		c.closing.Lock()
+		defer c.closing.Unlock()
+		if !c.closed {
+			_ = unix.Shutdown(c.fd, unix.SHUT_RDWR) // it may have broken already
 		}
 	})
 }
@@ -145,14 +177,29 @@ func (c *Conn) Peek(n int) ([]byte, error) {
 func (c *Conn) makeRoom(want int) {
 	have := len(c.buffered)
 	switch {
-	case have == 0 && len(c.buffer) > idleBufferBytes:
-		c.buffer = make([]byte, bufferBytes)
+	case have <= bufferBytes && want <= bufferBytes && len(c.buffer) > c.IdleBufferBytes():
+		c.resize(bufferBytes)
 	case have == len(c.buffer):
-		c.buffer = make([]byte, min(4*have, want+bufferBytes))
+		c.resize(min(4*have, want+bufferBytes))
 	case have > 0 && have < cap(c.buffered):
 		return
 	}
 	c.buffered = c.buffer[:copy(c.buffer, c.buffered)]
+}
+
+// IdleBufferBytes is the most that a buffer of c's should keep between frames.
+func (c *Conn) IdleBufferBytes() int {
+	if c.server != nil {
+		return servedBufferBytes
+	}
+	return idleBufferBytes
+}
+
+func (c *Conn) resize(size int) {
+	if c.server != nil {
+		c.server.buffers.charge(c, max(size-servedBufferBytes, 0), c.Close)
+	}
+	c.buffer = make([]byte, size)
 }
 
 // Next is Peek, and steps over the bytes.
@@ -241,6 +288,13 @@ func (c *Conn) moveAll(d *direction, flags uintptr) error {
 
 // move transfers at least one byte of vectors, and leaves the count in d.moved.
 func (c *Conn) move(d *direction, vectors []unix.Iovec, flags uintptr) error {
+	if c.secured != nil {
+		return c.secured.move(d, vectors)
+	}
+	return c.movePlain(d, vectors, flags)
+}
+
+func (c *Conn) movePlain(d *direction, vectors []unix.Iovec, flags uintptr) error {
 	d.header.Iov, d.flags = &vectors[0], flags
 	d.header.SetIovlen(len(vectors))
 	d.brief = c.polled != nil && len(vectors) <= 4 && !slices.ContainsFunc(vectors, func(v unix.Iovec) bool { return v.Len > bufferBytes })
@@ -272,7 +326,7 @@ var ErrSilent = object.Errorf(object.Timeout, "the peer does not answer")
 func (c *Conn) await(d *direction) error {
 	if c.polled != nil {
 		wait := c.raw.Read
-		if d == &c.out {
+		if d.trap == unix.SYS_SENDMSG {
 			wait = c.raw.Write
 		}
 		err := wait(d.attempt)
@@ -285,10 +339,12 @@ func (c *Conn) await(d *direction) error {
 	}
 	// The socket's own timeout ends each try after guest.PollInterval.
 	for start := time.Now(); !d.call(uintptr(c.fd)) || d.errno == unix.EINTR; {
+		// Timed before the caller is asked, which may wait long for Python's lock.
+		silence := time.Since(start)
 		if err := c.deadline.Err(); err != nil {
 			return err
 		}
-		if c.deadline.Patience > 0 && time.Since(start) >= c.deadline.Patience {
+		if c.deadline.Patience > 0 && silence >= c.deadline.Patience {
 			return ErrSilent
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"mooncake_go/go/object"
 )
 
-// Dial connects to a "tcp" or "unix" address, under d.
-func Dial(d guest.Deadline, network, address string) (*Conn, error) {
-	ctx, cancel := context.WithCancel(context.Background())
+// Dial connects to a "tcp" or "unix" address, under d. The connection ends with life.
+func Dial(life context.Context, d guest.Deadline, network, address string) (*Conn, error) {
+	ctx, cancel := context.WithCancel(life)
 	defer cancel()
 	var (
 		conn net.Conn
@@ -45,10 +45,24 @@ func Dial(d guest.Deadline, network, address string) (*Conn, error) {
 		var c *Conn
 		if c, err = unpoll(conn.(syscall.Conn)); err == nil {
 			c.deadline = d
+			c.EndWith(life)
 			return c, nil
 		}
 	}
 	return nil, object.Errorf(object.Unreachable, "%w", err)
+}
+
+// DialOwned dials TCP for a library, with a socket that forked children don't inherit.
+func DialOwned(ctx context.Context, address string) (net.Conn, error) {
+	inner, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	c, err := own(inner)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 // unpoll copies a connection's descriptor out of the poller's sight.

@@ -8,12 +8,32 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 )
 
-// MaxConnections is the most that one Server holds open; it refuses the rest.
-const MaxConnections = 1 << 16
+// What peers can cost one Server. Counts are lower where descriptors are few.
+const (
+	// MaxConnections is the most that it holds open. It refuses the rest.
+	MaxConnections = 1 << 16
+	// MaxStrangers is how many of those may await Admit. The oldest gives way.
+	MaxStrangers = 1 << 12
+	// MaxBufferBytes bounds the long frames that are on their way in. The oldest gives way.
+	MaxBufferBytes = 512 << 20
+	// StallTimeout ends a connection whose peer takes nothing of what it is sent.
+	StallTimeout = time.Minute
+)
+
+// descriptorShare is limit, or less if that is more than 1/parts of what the process may open.
+func descriptorShare(limit, parts int) int {
+	var open unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &open) != nil {
+		return limit
+	}
+	return int(min(uint64(limit), open.Cur/uint64(parts)))
+}
 
 // Listen is net.Listen for sockets that forked children don't inherit.
 func Listen(network, address string) (net.Listener, error) {
@@ -45,7 +65,16 @@ func (l *listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &accepted{Conn: inner}
+	c, err := own(inner)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetsockoptInt(c.fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(StallTimeout.Milliseconds())) // not on a Unix socket
+	return c, nil
+}
+
+func own(inner net.Conn) (c *owned, err error) {
+	c = &owned{Conn: inner}
 	if c.fd, err = descriptor(inner.(syscall.Conn)); err != nil {
 		return nil, errors.Join(err, inner.Close())
 	}
@@ -53,13 +82,14 @@ func (l *listener) Accept() (net.Conn, error) {
 	return c, nil
 }
 
-type accepted struct {
+// An owned connection is one that forked children don't inherit.
+type owned struct {
 	net.Conn
 	fd      int
 	closing sync.Once
 }
 
-func (c *accepted) Close() error {
+func (c *owned) Close() error {
 	c.closing.Do(func() { guest.Disown(c.fd) })
 	return c.Conn.Close()
 }
@@ -68,6 +98,9 @@ func (c *accepted) Close() error {
 type Server struct {
 	listener net.Listener
 	handlers guest.Group
+	limit    int
+
+	strangers, buffers budget
 
 	mu    sync.Mutex
 	conns map[*Conn]struct{} // nil once closed
@@ -80,7 +113,8 @@ func Serve(network, address string, handle func(*Conn)) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{listener: listener, conns: map[*Conn]struct{}{}}
+	s := &Server{listener: listener, conns: map[*Conn]struct{}{}, limit: descriptorShare(MaxConnections, 2)}
+	s.strangers.limit, s.buffers.limit = descriptorShare(MaxStrangers, 8), MaxBufferBytes
 	s.handlers.Go("accept", func() { s.accept(handle) })
 	return s, nil
 }
@@ -98,12 +132,14 @@ func (s *Server) accept(handle func(*Conn)) {
 			time.Sleep(guest.PollInterval) // out of descriptors, most likely
 			continue
 		}
-		inner := conn.(*accepted)
+		inner := conn.(*owned)
 		c := newConn(inner.fd)
 		if c.poll(inner.Conn.(pollable)) != nil || !s.track(c) {
 			c.Close()
 			continue
 		}
+		c.server = s
+		s.strangers.charge(c, 1, c.Close)
 		s.handlers.Go("a connection", func() {
 			defer s.release(c)
 			handle(c)
@@ -114,15 +150,20 @@ func (s *Server) accept(handle func(*Conn)) {
 func (s *Server) track(c *Conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.conns == nil || len(s.conns) >= MaxConnections {
+	if s.conns == nil || len(s.conns) >= s.limit {
 		return false
 	}
 	s.conns[c] = struct{}{}
 	return true
 }
 
+// Admit says that the peer of an accepted Conn has been let in.
+func (c *Conn) Admit() { c.server.strangers.release(c) }
+
 func (s *Server) release(c *Conn) {
 	c.Close()
+	s.strangers.release(c)
+	s.buffers.release(c)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.conns, c)

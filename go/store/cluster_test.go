@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"testing"
 	"time"
 
@@ -28,7 +29,13 @@ func eachTransport(t *testing.T, test func(t *testing.T, transport string)) {
 }
 
 func startMaster(t testing.TB, flags ...string) *master.Master {
-	m, err := StartMaster(DaemonSettings{Args: flags, Env: quiet, Embedded: true})
+	return startMasterIn(t, nil, flags...)
+}
+
+func startMasterIn(t testing.TB, env settings.Env, flags ...string) *master.Master {
+	all := maps.Clone(quiet)
+	maps.Copy(all, env)
+	m, err := StartMaster(DaemonSettings{Args: flags, Env: all, Embedded: true})
 	require.NoError(t, err)
 	t.Cleanup(m.Close)
 	return m

@@ -15,6 +15,7 @@ import (
 
 	"mooncake_go/go/node"
 	"mooncake_go/go/object"
+	"mooncake_go/go/socket"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/wire"
 )
@@ -31,15 +32,38 @@ func orInherited(env settings.Env) settings.Env {
 type sharedVariables struct {
 	access   wire.Access
 	logLevel *slog.Level // nil unless set
+	tls      struct {
+		on                          bool
+		certificate, key, authority string
+	}
+}
+
+// settle reads the files that TLS needs.
+func (v *sharedVariables) settle() (err error) {
+	t := v.tls
+	switch {
+	case (t.certificate == "") != (t.key == ""):
+		return object.Errorf(object.Invalid, "MOONCAKE_GO_TLS_CERT and MOONCAKE_GO_TLS_KEY must be set together")
+	case t.certificate == "" && t.authority == "" && !t.on:
+		return nil
+	}
+	if v.access.TLS, err = socket.LoadTLS(t.certificate, t.key, t.authority); err != nil {
+		return object.Errorf(object.Invalid, "can't use the files of the MOONCAKE_GO_TLS variables: %w", err)
+	}
+	return nil
 }
 
 func (v *sharedVariables) table() settings.Table {
 	return settings.Table{
 		settings.Bind(&v.access.Token, settings.ParseText, "MOONCAKE_GO_TOKEN", "", "the cluster's secret; without one, only this host is served").Common(),
 		settings.Bind(&v.access.TrustedNetwork, settings.ParseBool, "MOONCAKE_GO_TRUSTED_NETWORK", "false", "serve other hosts without a token"),
+		settings.Bind(&v.tls.certificate, settings.ParseText, "MOONCAKE_GO_TLS_CERT", "", "this host's certificate, in PEM, which turns TLS on"),
+		settings.Bind(&v.tls.key, settings.ParseText, "MOONCAKE_GO_TLS_KEY", "", "its key"),
+		settings.Bind(&v.tls.authority, settings.ParseText, "MOONCAKE_GO_TLS_CA", "", "the authority that must have signed both ends' certificates"),
+		settings.Bind(&v.tls.on, settings.ParseBool, "MOONCAKE_GO_TLS", "false", "turn TLS on in a client that has no certificate"),
 		settings.Bind(&v.logLevel, parseLevel, "MOONCAKE_GO_LOG", "", "debug, info, warn or error").Or("MC_LOG_LEVEL"),
 		settings.Ignore("control messages travel over TCP, on IPv4 or IPv6", "MC_RPC_PROTOCOL", "MC_USE_IPV6"),
-		settings.Ignore(whyNoHA, "MC_STORE_CLUSTER_ID", "MC_REDIS_*"),
+		settings.Ignore(whyOnlyEtcd, "MC_REDIS_*"),
 	}
 }
 
@@ -49,6 +73,7 @@ type storeVariables struct {
 	forceTCP, metrics    bool
 	bytesPerToken        uint64
 	autoPorts, dataPorts node.PortRange
+	clusterID            string
 	fabrics              fabricVariables
 }
 
@@ -58,6 +83,7 @@ var defaultDataPorts = node.PortRange{First: 15000, Last: 17000}
 func (v *storeVariables) table() settings.Table {
 	return append(settings.Table{
 		settings.Bind(&v.timeout, parseTimeout, "MC_RPC_TIMEOUT_MS", "30000", "how long a call may take; an hour if it is not above 0"),
+		settings.Bind(&v.clusterID, settings.ParseText, "MC_STORE_CLUSTER_ID", defaultClusterID, "the --cluster_id of masters that are found through etcd"),
 		settings.Bind(&v.forceTCP, settings.ParseBool, "MC_FORCE_TCP", "false", "don't share memory within a host"),
 		settings.Bind(&v.bytesPerToken, settings.ParseSize, "MOONCAKE_GO_BYTES_PER_TOKEN", "0", "counts tokens in writes that don't say"),
 		settings.Bind(&v.dataPorts.First, parsePort, "MC_MIN_RPC_PORT", "", "the lowest port through which peers move bytes"),

@@ -4,48 +4,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
 	"mooncake_go/go/client"
-	"mooncake_go/go/guest"
-	"mooncake_go/go/socket"
 )
-
-const httpPatience = 30 * time.Second
-
-type httpServer struct {
-	address string
-	server  http.Server
-	serving guest.Group
-}
-
-func serveHTTP(address string, handler http.Handler) (*httpServer, error) {
-	listener, err := socket.Listen("tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	s := &httpServer{address: listener.Addr().String(), server: http.Server{
-		Handler: handler, ReadTimeout: httpPatience, WriteTimeout: httpPatience, IdleTimeout: 4 * httpPatience,
-		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
-	}}
-	s.serving.Go("an HTTP server", func() { _ = s.server.Serve(listener) }) // it ends with Close
-	return s, nil
-}
-
-// Close returns once the port is free.
-func (s *httpServer) Close() {
-	_ = s.server.Close()
-	s.serving.Wait()
-}
 
 // clientRoutes are open to all: they show no keys and change nothing.
 func clientRoutes(c *client.Client, metrics bool) http.Handler {

@@ -11,6 +11,7 @@ import (
 	"mooncake_go/go/master"
 	"mooncake_go/go/metadata"
 	"mooncake_go/go/object"
+	"mooncake_go/go/socket"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/wire"
 )
@@ -34,7 +35,7 @@ func StartMaster(s DaemonSettings) (*master.Master, error) {
 		keepHeapTight()
 	}
 	slog.Info("the master is serving", "release", wire.Release, "address", m.Address(), "http", m.HTTPAddress())
-	if flags.Access == (wire.Access{}) {
+	if flags.Access.Token == "" && !flags.Access.TrustedNetwork {
 		slog.Info("only this host is served: set MOONCAKE_GO_TOKEN on every host to serve others")
 	}
 	return m, nil
@@ -62,7 +63,7 @@ func (f *masterFlags) start() (*master.Master, error) {
 	if f.metadata.open {
 		access = wire.Access{TrustedNetwork: true}
 	}
-	server, err := serveHTTP(hostPort(f.metadata.host, f.metadata.port), metadata.Handler(access))
+	server, err := socket.ServeHTTP(hostPort(f.metadata.host, f.metadata.port), access.TLS, metadata.Handler(access))
 	if err != nil {
 		return nil, err
 	}
@@ -72,13 +73,48 @@ func (f *masterFlags) start() (*master.Master, error) {
 		server.Close()
 		return nil, err
 	}
-	slog.Info("serving /metadata", "address", server.address, "open", f.metadata.open)
+	slog.Info("serving /metadata", "address", server.Address(), "open", f.metadata.open)
 	return m, nil
 }
 
 // settle completes the master's Config from the flags that it lacks.
 func (f *masterFlags) settle(notes *settings.Notes) error {
-	return cmp.Or(f.settleAddresses(), f.settleTiers(notes), f.settleTenants(notes))
+	if !filepath.IsLocal(f.clusterID) || strings.Contains(f.clusterID, "/") {
+		return object.Errorf(object.Invalid, "--cluster_id must be a plain directory name, not %q", f.clusterID)
+	}
+	return cmp.Or(f.settleAddresses(), f.settleTiers(notes), f.settleTenants(notes), f.settleSnapshots(), f.settleElection(notes))
+}
+
+func (f *masterFlags) settleSnapshots() error {
+	s := &f.Snapshots
+	switch s.Keep = int(f.snapshots.keep); {
+	case !f.snapshots.enabled:
+		s.Interval = 0
+	case s.Interval <= 0 || s.Keep == 0:
+		return object.Errorf(object.Invalid, "--snapshot_interval_seconds and --snapshot_retention_count must be above 0")
+	}
+	if !f.snapshots.enabled && !s.Restore {
+		return nil
+	}
+	if f.snapshots.path == "" {
+		return object.Errorf(object.Invalid, "snapshots need a directory: set MOONCAKE_SNAPSHOT_LOCAL_PATH")
+	}
+	root, err := filepath.Abs(f.snapshots.path)
+	s.Dir = filepath.Join(root, f.clusterID)
+	return err
+}
+
+func (f *masterFlags) settleElection(notes *settings.Notes) (err error) {
+	switch endpoints := cmp.Or(f.ha.connection, f.ha.fallback); {
+	case f.ha.enabled && endpoints == "":
+		return object.Errorf(object.Invalid, "--enable_ha needs --etcd_endpoints")
+	case f.ha.enabled:
+		f.Successor = true
+		f.Election, err = newElection(endpoints, f.clusterID, f.Access)
+	case endpoints != "":
+		notes.Warn("etcd is not used without --enable_ha")
+	}
+	return err
 }
 
 func (f *masterFlags) settleAddresses() (err error) {
@@ -120,9 +156,6 @@ func (f *masterFlags) settleTiers(notes *settings.Notes) error {
 	}
 	if f.root == "" {
 		return nil
-	}
-	if !filepath.IsLocal(f.clusterID) || strings.Contains(f.clusterID, "/") {
-		return object.Errorf(object.Invalid, "--cluster_id must be a plain directory name, not %q", f.clusterID)
 	}
 	root, err := filepath.Abs(f.root)
 	if _, missing := os.Stat(root); missing != nil { // only nodes and clients need to see it

@@ -10,6 +10,8 @@ import (
 	"mooncake_go/go/store/settings"
 )
 
+const defaultClusterID = "mooncake_cluster"
+
 type masterFlags struct {
 	master.Config
 	daemonFlags
@@ -19,7 +21,16 @@ type masterFlags struct {
 	offload, promote        bool
 	root, clusterID         string
 	policyFile              string
-	metadata                struct {
+	ha                      struct {
+		enabled              bool
+		connection, fallback string
+	}
+	snapshots struct {
+		enabled bool
+		path    string
+		keep    uint16
+	}
+	metadata struct {
 		enabled, open bool
 		host          string
 		port          uint16
@@ -63,8 +74,17 @@ func (f *masterFlags) honoured(embedded bool) settings.Table {
 		settings.Bind(&f.promote, boolean, "promotion_on_hit", "false", "bring objects that are read from SSD back into memory"),
 		settings.Bind(&f.PromoteAfter, settings.ParseWhole[uint8], "promotion_admission_threshold", "2", "after this many hits"),
 		settings.Bind(&f.root, text, "root_fs_dir", "", "a directory that all hosts mount, which gets a copy of every object"),
-		settings.Bind(&f.clusterID, text, "cluster_id", "mooncake_cluster", "this cluster's subdirectory there"),
+		settings.Bind(&f.clusterID, text, "cluster_id", defaultClusterID, "names this cluster there, among snapshots, and in etcd"),
 		settings.Bind(&f.SharedQuota, settings.ParseSize, "quota_bytes", "0", "its quota; 0 is 90% of the filesystem"),
+
+		settings.Bind(&f.snapshots.enabled, boolean, "enable_snapshot", "false", "keep removals, and take snapshots, in MOONCAKE_SNAPSHOT_LOCAL_PATH").Common(),
+		settings.Bind(&f.Snapshots.Restore, boolean, "enable_snapshot_restore", "false", "start from the newest sound snapshot").Common(),
+		settings.Bind(&f.snapshots.path, text, "MOONCAKE_SNAPSHOT_LOCAL_PATH", "", "the directory for snapshots"),
+		settings.Bind(&f.Snapshots.Interval, seconds, "snapshot_interval_seconds", "600", "how often one is taken (s)"),
+		settings.Bind(&f.snapshots.keep, whole16, "snapshot_retention_count", "2", "how many are kept"),
+		settings.Bind(&f.ha.enabled, boolean, "enable_ha", "false", "serve only when elected through etcd").Common(),
+		settings.Bind(&f.ha.fallback, text, "etcd_endpoints", "", "etcd, as in host1:2379;host2:2379").Common(),
+		settings.Bind(&f.ha.connection, text, "ha_backend_connstring", "", "the same, and outranks --etcd_endpoints"),
 
 		settings.Bind(&f.Quotas, settings.ParseQuotas, "tenant_quotas", "", "memory by tenant, as in a=1GB,b=2GB"),
 		settings.Bind(&f.QuotaRequired, boolean, "enable_multi_tenants", "false", "let only tenants with a quota write"),
@@ -80,11 +100,9 @@ func (f *masterFlags) honoured(embedded bool) settings.Table {
 func unsupportedByMaster() settings.Table {
 	boolean, word := settings.ParseBool, settings.ParseWord
 	return settings.Table{
-		settings.Refuse(boolean, "enable_ha", whyNoHA, false),
-		settings.Refuse(boolean, "enable_oplog", whyNoHA, false),
-		settings.Refuse(boolean, "enable_snapshot", whyNoSnapshots, false),
-		settings.Refuse(boolean, "enable_snapshot_restore", whyNoSnapshots, false),
-		settings.Refuse(word, "tenant_quota_connector_type", "this release reads quotas from a file, and has no etcd client", "file", ""),
+		settings.Refuse(word, "ha_backend_type", whyOnlyEtcd, "etcd", ""),
+		settings.Refuse(word, "snapshot_object_store_type", whyOnlyFiles, "local", "").Or("snapshot_payload_store_type", "snapshot_payload_backend_type"),
+		settings.Refuse(word, "tenant_quota_connector_type", "quotas are read from a file; with --enable_ha, etcd keeps the changes to them", "file", ""),
 		settings.Refuse(boolean, "enable_disk_eviction", whyQuotaEvicts, true),
 		settings.Refuse(boolean, "enable_kv_events", whyNoEvents, false),
 		settings.Refuse(word, "dynamic_replication_mode", whyNoHotCopies, "off", "observe", "false", ""),
@@ -107,12 +125,11 @@ func needlessToMaster() settings.Table {
 		settings.Ignore("the shared tier's size is --quota_bytes", "global_file_segment_size"),
 		settings.Ignore("copies and moves need no tuning", "max_total_finished_tasks", "max_total_pending_tasks",
 			"max_total_processing_tasks", "pending_task_timeout_sec", "processing_task_timeout_sec", "max_retry_attempts"),
-		settings.Ignore(whyNoHA, "ha_backend_type", "ha_backend_connstring", "etcd_endpoints", "pod_name", "pod_namespace",
-			"oplog_poll_interval_ms", "oplog_batch_max_entries", "batch_oplog_retry_timeout_sec"),
-		settings.Ignore(whyNoSnapshots, "snapshot_interval_seconds", "snapshot_retention_count", "snapshot_child_timeout_seconds",
-			"snapshot_object_store_type", "snapshot_backup_dir", "snapshot_catalog_store_type", "snapshot_catalog_store_connstring",
-			"snapshot_payload_store_type", "snapshot_payload_backend_type", "snapshot_catalog_backend_type",
-			"snapshot_catalog_backend_connstring", "MOONCAKE_SNAPSHOT_LOCAL_PATH", "MOONCAKE_AWS_*"),
+		settings.Ignore(whyOnlyEtcd, "pod_name", "pod_namespace"),
+		settings.IgnoreSwitch(whyNoOplog, "enable_oplog"),
+		settings.Ignore(whyNoOplog, "oplog_poll_interval_ms", "oplog_batch_max_entries", "batch_oplog_retry_timeout_sec"),
+		settings.Ignore(whyOnlyFiles, "snapshot_child_timeout_seconds", "snapshot_backup_dir", "snapshot_catalog_store_type",
+			"snapshot_catalog_store_connstring", "snapshot_catalog_backend_type", "snapshot_catalog_backend_connstring", "MOONCAKE_AWS_*"),
 		settings.Ignore(whyNoEvents, "kv_events_bind_endpoint", "kv_events_backend_id", "kv_events_queue_capacity", "kv_events_model_name",
 			"kv_events_tenant_id", "kv_events_additional_salt", "kv_events_lora_name", "kv_events_block_size", "kv_events_dp_rank"),
 		settings.IgnoreSwitch(whyNoEvents, "kv_events_emit_legacy_compat", "kv_events_emit_object_key"),

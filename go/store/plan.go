@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"mooncake_go/go/client"
+	"mooncake_go/go/election"
 	"mooncake_go/go/node"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
@@ -17,10 +18,11 @@ import (
 
 // A plan is Settings that have been checked, and joined with the environment's.
 type plan struct {
-	client      client.Config // without a master's address, one is embedded
-	node        node.Config   // without SegmentBytes, there is none
-	name        string        // if there is no node
-	httpAddress string        // empty for no server
+	client      client.Config     // without a master's address, one is embedded
+	node        node.Config       // without SegmentBytes, there is none
+	name        string            // if there is no node
+	election    *election.Cluster // nil unless the master is elected
+	httpAddress string            // empty for no server
 	metrics     bool
 	openFabric  opener
 }
@@ -37,6 +39,9 @@ func (s *Settings) plan(access wire.Access, notes *settings.Notes) (p plan, err 
 		return p, err
 	}
 	if p.client, err = s.clientConfig(access, &v); err != nil {
+		return p, err
+	}
+	if p.election, err = electionAt(p.client.Master, v.clusterID); err != nil {
 		return p, err
 	}
 	if p.node, err = s.nodeConfig(&v, notes); err != nil {
@@ -63,13 +68,6 @@ func (s *Settings) clientConfig(access wire.Access, v *storeVariables) (client.C
 		Master: wire.Endpoint{Network: "tcp", Address: strings.TrimSpace(s.Master), Access: access},
 		Tenant: cmp.Or(s.Tenant, object.DefaultTenant), Kernel: kernel(),
 		Timeout: v.timeout, ForceTCP: v.forceTCP, BytesPerToken: v.bytesPerToken,
-	}
-	if scheme, _, _ := strings.Cut(config.Master.Address, "://"); scheme == "etcd" || scheme == "redis" || scheme == "k8s" {
-		return config, object.Errorf(object.Unsupported, `the master's address must be "host:port", not %q: %s`, s.Master, whyNoHA)
-	}
-	_, port, _ := net.SplitHostPort(config.Master.Address)
-	if _, err := parsePort(port); s.Master != "" && err != nil {
-		return config, object.Errorf(object.Invalid, `the master's address must be "host:port", not %q`, s.Master)
 	}
 	if s.Timeout != nil {
 		if *s.Timeout <= 0 || *s.Timeout > maxTimeout.Seconds() {
@@ -103,4 +101,28 @@ func (s *Settings) nodeConfig(v *storeVariables, notes *settings.Notes) (config 
 		err = object.Errorf(object.Invalid, "an SSD needs a segment_size above 0: objects reach it through memory")
 	}
 	return config, err
+}
+
+// electionAt checks a master's address, and returns the election that it names, if any.
+func electionAt(master wire.Endpoint, clusterID string) (*election.Cluster, error) {
+	scheme, _, _ := strings.Cut(master.Address, "://")
+	_, port, _ := net.SplitHostPort(master.Address)
+	switch _, badPort := parsePort(port); {
+	case scheme == "etcd":
+		return newElection(master.Address, clusterID, master.Access)
+	case scheme == "redis" || scheme == "k8s":
+		return nil, object.Errorf(object.Unsupported, `the master's address can't be %q: %s`, master.Address, whyOnlyEtcd)
+	case master.Address != "" && badPort != nil:
+		return nil, object.Errorf(object.Invalid, `the master's address must be "host:port" or "etcd://host:port", not %q`, master.Address)
+	}
+	return nil, nil
+}
+
+func newElection(endpoints, clusterID string, access wire.Access) (cluster *election.Cluster, err error) {
+	cluster = &election.Cluster{ID: clusterID}
+	if access.TLS != nil {
+		cluster.TLS = access.TLS.Client
+	}
+	cluster.Endpoints, err = election.ParseEndpoints(endpoints)
+	return cluster, err
 }

@@ -55,9 +55,9 @@ func TestTheMastersAddress(t *testing.T) {
 
 func TestWhatTheMasterRefuses(t *testing.T) {
 	for line, want := range map[string]string{
-		"--enable_ha --etcd_endpoints=a:1":   "no high availability",
-		"--enable_snapshot_restore":          "no snapshots",
-		"--tenant_quota_connector_type=etcd": "no etcd client",
+		"--enable_ha --ha_backend_type=k8s":  "etcd alone",
+		"--snapshot_object_store_type=s3":    "snapshots are files",
+		"--tenant_quota_connector_type=etcd": "read from a file",
 		"--dynamic_replication_mode=enforce": "hot keys",
 		"--rpc_interface=absent0":            "no such interface",
 		"--enable_multi_tenants":             "--tenant_quota_connector_uri",

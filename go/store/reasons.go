@@ -2,8 +2,9 @@ package store
 
 // Why settings are needless or unsupported, where several rows have one reason.
 const (
-	whyNoHA        = "this release has no high availability"
-	whyNoSnapshots = "this release has no snapshots: nodes refill a restarted master"
+	whyOnlyEtcd    = "masters are elected through etcd alone"
+	whyOnlyFiles   = "snapshots are files in MOONCAKE_SNAPSHOT_LOCAL_PATH"
+	whyNoOplog     = "nodes refill a new leader, and etcd keeps removals"
 	whyNoCXL       = "this release has no CXL tier"
 	whyNoEvents    = "this release publishes no KV events"
 	whyNoHotCopies = "this release doesn't replicate hot keys"

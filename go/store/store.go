@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"mooncake_go/go/client"
+	"mooncake_go/go/election"
 	"mooncake_go/go/guest"
 	"mooncake_go/go/master"
 	"mooncake_go/go/node"
 	"mooncake_go/go/object"
+	"mooncake_go/go/socket"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/transport"
 )
@@ -63,14 +65,15 @@ func (s *Size) UnmarshalJSON(encoded []byte) error {
 // A Store is a client, with the node and the master that it may have started.
 type Store struct {
 	*client.Client
-	node         *node.Node     // nil if it lends no memory
-	master       *master.Master // nil unless embedded
-	http         *httpServer    // nil unless asked for
-	address      string         // the master's
+	node         *node.Node         // nil if it lends no memory
+	master       *master.Master     // nil unless embedded
+	http         *socket.HTTPServer // nil unless asked for
+	address      string             // the master's
 	name         string
 	segmentBytes uint64
 	mounts       mounts
-	fabric       transport.Fabric // nil for none
+	fabric       transport.Fabric   // nil for none
+	follower     *election.Follower // nil unless the master is elected
 	closing      sync.Once
 }
 
@@ -79,7 +82,7 @@ func Open(interrupt client.Interrupt, s Settings) (*Store, error) {
 	var shared sharedVariables
 	s.Env = orInherited(s.Env)
 	notes, err := shared.table().Parse(nil, s.Env)
-	if err != nil {
+	if err = cmp.Or(err, shared.settle()); err != nil {
 		return nil, err
 	}
 	logAsGuest(shared.logLevel)
@@ -111,6 +114,12 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 		}
 		p.client.Master.Address = store.master.Address()
 	}
+	if p.election != nil {
+		if store.follower, err = p.election.Follow(); err != nil {
+			return nil, err
+		}
+		p.client.Master.Locate = store.follower.Locate
+	}
 	if store.fabric, err = p.openFabric(); err != nil {
 		return nil, err
 	}
@@ -132,7 +141,7 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 	}
 	if p.httpAddress != "" {
 		// The ranks of an engine all ask for one port, and those that lose it must still run.
-		if store.http, err = serveHTTP(p.httpAddress, clientRoutes(store.Client, p.metrics)); err != nil {
+		if store.http, err = socket.ServeHTTP(p.httpAddress, p.client.Master.Access.TLS, clientRoutes(store.Client, p.metrics)); err != nil {
 			slog.Warn("can't serve /health and /metrics", "cause", err)
 		}
 	}
@@ -158,7 +167,7 @@ func (s *Store) Describe() Description {
 		d.HTTPAddress = s.master.HTTPAddress()
 	}
 	if s.http != nil {
-		d.ClientHTTPAddress = s.http.address
+		d.ClientHTTPAddress = s.http.Address()
 	}
 	return d
 }
@@ -179,6 +188,9 @@ func (s *Store) close() {
 	}
 	if s.fabric != nil {
 		s.fabric.Close()
+	}
+	if s.follower != nil {
+		s.follower.Close()
 	}
 	if s.master != nil {
 		s.master.Close()

@@ -22,10 +22,7 @@ const MaxFrameBytes = 64 << 20
 // MaxFrameKeys is the most objects that one frame names; senders split the rest.
 const MaxFrameKeys = 4096
 
-const (
-	headerBytes     = 5
-	idleBufferBytes = 1 << 20
-)
+const headerBytes = 5
 
 // A Kind says which message a frame holds. The numbers are part of the protocol.
 type Kind uint8
@@ -103,7 +100,7 @@ func (c *Conn) Flush(payload object.Buffers, more bool) error {
 // flush sends the queued frames, with payload after their first bytes.
 func (c *Conn) flush(first int, payload object.Buffers, more bool) error {
 	err := c.Write(c.queued.Bytes()[:first], payload, c.queued.Bytes()[first:], more)
-	if c.queued.Reset(); c.queued.Cap() > idleBufferBytes {
+	if c.queued.Reset(); c.queued.Cap() > 2*c.IdleBufferBytes() {
 		c.queued = bytes.Buffer{}
 	}
 	return err
@@ -123,6 +120,7 @@ func (c *Conn) SendAfter(payload object.Buffers, kind Kind, message any) error {
 
 // ReadFrame reads the next frame, for Decode.
 func (c *Conn) ReadFrame() (Kind, error) {
+	c.body = nil
 	header, err := c.Next(headerBytes)
 	if err != nil {
 		return 0, err
@@ -137,10 +135,11 @@ func (c *Conn) ReadFrame() (Kind, error) {
 
 // Decode decodes the frame just read.
 func (c *Conn) Decode(message any) error {
-	if err := checkShape(c.body); err != nil {
+	if err := CheckShape(c.body); err != nil {
 		return err
 	}
 	c.reader.Reset(c.body)
+	defer c.reader.Reset(nil) // or it would keep a long frame's buffer
 	if err := c.decoder.Decode(message); err != nil {
 		return Malformed("%w", err)
 	}
@@ -161,6 +160,9 @@ func (c *Conn) Receive(want Kind, message any) error {
 	var failure Failure
 	if err := c.Decode(&failure); err != nil {
 		return err
+	}
+	if code := failure.Code; code == object.Closed || code == object.Interrupted || code == object.Unreachable {
+		return object.Errorf(object.Unreachable, "%s", failure.Message) // that is the peer's end, not our call's
 	}
 	return object.Errorf(min(failure.Code, object.Internal), "%w", refusal(failure.Message))
 }

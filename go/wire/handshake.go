@@ -1,11 +1,14 @@
 package wire
 
 import (
+	"cmp"
+	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -56,6 +59,8 @@ type Access struct {
 	Token string
 	// TrustedNetwork lets other hosts in without a token.
 	TrustedNetwork bool
+	// TLS, if set, is spoken on every TCP connection.
+	TLS *socket.TLS
 }
 
 // AdmitHost reports why a peer at ip can't be served without a token.
@@ -133,11 +138,20 @@ type Endpoint struct {
 	Address string
 	Node    object.NodeID // 0 for a master
 	Access  Access
+	// Locate, if set, gives the address to dial in place of Address, and a
+	// context that ends when that is the right one no more.
+	Locate func(guest.Deadline) (string, context.Context, error)
 }
 
 // Dial connects to e and shakes hands.
-func (e Endpoint) Dial(d guest.Deadline) (*Conn, error) {
-	s, err := socket.Dial(d, e.Network, e.Address)
+func (e Endpoint) Dial(d guest.Deadline) (_ *Conn, err error) {
+	life := context.Background()
+	if e.Locate != nil {
+		if e.Address, life, err = e.Locate(d); err != nil {
+			return nil, err
+		}
+	}
+	s, err := socket.Dial(life, d, e.Network, e.Address)
 	if err != nil {
 		return nil, err
 	}
@@ -155,6 +169,12 @@ func (e Endpoint) Dial(d guest.Deadline) (*Conn, error) {
 func (e Endpoint) greet(c *Conn) error {
 	if e.Access.Token == "" && c.IsUnix() { // anyone can take a Unix socket's name
 		if err := e.Access.admitWithoutToken(c.Conn); err != nil {
+			return err
+		}
+	}
+	if e.Access.TLS != nil && !c.IsUnix() {
+		host, _, _ := net.SplitHostPort(e.Address) // it has been dialled
+		if err := c.Secure(e.Access.TLS, cmp.Or(host, "localhost")); err != nil {
 			return err
 		}
 	}
@@ -178,10 +198,29 @@ func (e Endpoint) greet(c *Conn) error {
 	return nil
 }
 
+// secure starts TLS on a connection that has been accepted, if it is to have it.
+func (e Endpoint) secure(c *Conn) error {
+	offered, err := c.OffersTLS()
+	switch wanted := e.Access.TLS != nil && !c.IsUnix(); {
+	case err != nil:
+		return err
+	case wanted && offered:
+		return c.Secure(e.Access.TLS, "")
+	case wanted:
+		return object.Errorf(object.Denied, "the server speaks only TLS: set the MOONCAKE_GO_TLS variables")
+	case offered:
+		return object.Errorf(object.Denied, "the peer speaks TLS, and the MOONCAKE_GO_TLS variables are not set here")
+	}
+	return nil
+}
+
 // welcome is the server's half of the handshake. The client proves the token
 // first, so that a stranger gets nothing to guess against.
 func (e Endpoint) welcome(c *Conn) error {
 	c.SetDeadline(guest.After(handshakeTimeout))
+	if err := e.secure(c); err != nil {
+		return err
+	}
 	client, server := new(hello), e.Access.hello(e.Node)
 	if err := c.Receive(KindHello, client); errors.Is(err, ErrMalformed) {
 		return object.Errorf(object.BadVersion,
@@ -211,6 +250,7 @@ func (e Endpoint) welcome(c *Conn) error {
 		last = &proof{e.Access.prove("server", client, server)}
 	}
 	c.admit(client)
+	c.Admit()
 	defer c.SetDeadline(guest.Deadline{})
 	return c.Send(KindReply, last)
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"time"
@@ -37,6 +38,9 @@ func NewPool(endpoint Endpoint) *Pool { return &Pool{endpoint: endpoint} }
 // pooled connection may have broken while idle, so exchange is run again on a
 // new one if it finds that: it must be safe to repeat.
 func (p *Pool) Use(d guest.Deadline, exchange func(*Conn) error) error {
+	if err := d.Expired(); err != nil {
+		return err
+	}
 	for {
 		c, pooled, err := p.take(d)
 		if err != nil {
@@ -75,7 +79,7 @@ func (p *Pool) take(d guest.Deadline) (c *Conn, pooled bool, err error) {
 	}
 	p.mu.Unlock()
 	if c == nil && err == nil {
-		c, err = p.endpoint.Dial(d.WithPatience(DialPatience))
+		c, err = p.endpoint.Dial(d.WithPatience(min(cmp.Or(d.Patience, DialPatience), DialPatience)))
 	}
 	if err == nil {
 		c.SetDeadline(d)

@@ -13,6 +13,9 @@ import (
 // Serve listens at e, and runs handle for each peer that passes the
 // handshake. The error that ends a connection is sent to its peer.
 func (e Endpoint) Serve(handle func(*Conn) error) (*socket.Server, error) {
+	if e.Access.TLS != nil && e.Access.TLS.Server == nil {
+		return nil, socket.ErrNoCertificate
+	}
 	var complaints guest.Throttle
 	return socket.Serve(e.Network, e.Address, func(s *socket.Conn) {
 		c := newConn(s)

@@ -7,10 +7,10 @@ const (
 	maxValues = 1 << 20 // long lists are packed into binary, and count as one
 )
 
-// checkShape checks that body is one complete msgpack value of modest depth.
+// CheckShape checks that body is one complete msgpack value of modest depth.
 // The decoder recurses without bound and allocates what lengths announce, and
 // Go can recover from neither a full stack nor a full heap.
-func checkShape(body []byte) error {
+func CheckShape(body []byte) error {
 	var open [maxDepth]uint64 // values still due in each open container
 	open[0] = 1
 	for depth, values := 0, 0; ; values++ {

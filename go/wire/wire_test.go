@@ -71,7 +71,7 @@ func TestWithoutATokenOnlyThisHostIsServed(t *testing.T) {
 }
 
 func TestAVersionGapNamesBothReleases(t *testing.T) {
-	s, err := socket.Dial(soon(), "tcp", echo(t, Access{}).Address)
+	s, err := socket.Dial(t.Context(), soon(), "tcp", echo(t, Access{}).Address)
 	require.NoError(t, err)
 	defer s.Close()
 	err = newConn(s).Call(KindHello, &hello{Release: "9.0", NewestProtocol: 9, OldestProtocol: 8}, &hello{})

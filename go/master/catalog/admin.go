@@ -53,6 +53,7 @@ func (c *Catalog) SetQuota(name string, quota uint64) error {
 	if quota == 0 && c.config.QuotaRequired && (t.Objects > 0 || t.memory.used > 0) {
 		return object.Errorf(object.TenantNotEmpty, "tenant %q still has objects", name)
 	}
-	t.quota = quota
+	t.quota, c.quotaEdits[t.Name] = quota, QuotaEdit{Configured: c.config.Quotas[name], Set: quota}
+	c.revision++
 	return nil
 }

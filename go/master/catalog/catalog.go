@@ -82,6 +82,10 @@ type Catalog struct {
 	writing    map[uint64]int32 // writes in flight, by their key's hash
 	holds      map[*hold]struct{}
 	tombstones tombstones
+	patterns   []*pattern
+	quotaEdits map[string]QuotaEdit
+	revision   uint64 // rises with each change to what Rules holds, but for the horizon
+	restored   restored
 
 	policy   retention.Policy
 	timers   timers
@@ -120,6 +124,8 @@ func New(now Instant, config Config) (*Catalog, error) {
 		holds:         map[*hold]struct{}{},
 		policy:        policy,
 		tenantsByName: map[string]*tenant{},
+		quotaEdits:    map[string]QuotaEdit{},
+		revision:      1,
 	}
 	c.membership = c.random.Uint64()
 	if config.Successor {
@@ -184,8 +190,13 @@ func (c *Catalog) Tick(now Instant) {
 	c.lock()
 	defer c.mu.Unlock()
 	c.expireTimers(now)
-	for c.tombstones.forgetOldest(now.Add(-c.config.TombstoneTTL)) {
+	cutoff := now.Add(-c.config.TombstoneTTL)
+	for c.forgetTombstone(cutoff) {
 		c.step()
+	}
+	c.forgetPatterns(cutoff)
+	if now > c.restored.until {
+		c.restored = restored{}
 	}
 }
 
@@ -200,11 +211,10 @@ func (c *Catalog) latest() object.Version {
 
 func (c *Catalog) issuedHere(v object.Version) bool { return slices.Contains(c.epochs, v.Epoch) }
 
-// precedes reports whether v was issued before this catalog's counter reached
-// mark, if there is a mark. An earlier master's versions were, whatever its
-// clock said.
-func (c *Catalog) precedes(v object.Version, mark uint64) bool {
-	return mark > 0 && (v.Counter < mark || !c.issuedHere(v))
+// precedes reports whether v was issued before mark, if there is a mark. An
+// earlier master's versions precede this one's, whatever its clock said.
+func (c *Catalog) precedes(v, mark object.Version) bool {
+	return mark != object.Version{} && (v.Before(mark) || c.issuedHere(mark) && !c.issuedHere(v))
 }
 
 // hashKeys needs no lock, so it is done before taking one.

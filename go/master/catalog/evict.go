@@ -26,8 +26,8 @@ func (r Reason) String() string {
 	return [...]string{"capacity", "quota", "group", "ssd", "dfs"}[r]
 }
 
-// upsertGrace is how long a value that is being replaced is set aside at a time.
-const upsertGrace = 10 * time.Millisecond
+// asideTime is how long an object with no lease is set aside at a time, when it can't go now.
+const asideTime = 10 * time.Millisecond
 
 // evictNext evicts the next object and its group, from one tenant or, if scope
 // is nil, from any. Soft pins yield only to a desperate put. It returns the
@@ -98,7 +98,7 @@ func (c *Catalog) protectedUntil(now Instant, id slab.ID) Instant {
 			return until
 		}
 		if c.writing[c.objects.Hash(member)] > 0 { // an upsert leaves no gap
-			return now.Add(upsertGrace)
+			return now.Add(asideTime)
 		}
 	}
 	return now

@@ -18,7 +18,11 @@ func (e *entry) leasedUntil() Instant { return max(e.readUntil, e.probeUntil) }
 // lease leases an object, and the rest of its group.
 func (c *Catalog) lease(now Instant, id slab.ID, read bool) {
 	until, e := now.Add(c.config.LeaseTTL), c.objects.At(id)
-	if read && e.readUntil >= until || !read && e.probeUntil >= until {
+	leased := e.probeUntil
+	if read || e.state == untracked {
+		leased = e.readUntil
+	}
+	if leased >= until {
 		return // by this same request, through its group
 	}
 	for member := range c.unit(id) {

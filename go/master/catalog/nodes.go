@@ -20,6 +20,7 @@ type Node struct {
 	draining bool
 	ready    bool // among Catalog.ready
 	heardAt  Instant
+	movedAt  Instant // when its disks last made progress, or had none to make
 	status   wire.NodeStatus
 
 	memory   load
@@ -75,7 +76,7 @@ func (c *Catalog) Join(now Instant, join *wire.Join) (*Node, wire.Joined, error)
 	if slot == len(c.nodes) {
 		c.nodes = append(c.nodes, nil)
 	}
-	n := &Node{member: join.Member, slot: uint16(slot), capacity: join.Capacity, synced: join.Synced, alive: true, heardAt: now}
+	n := &Node{member: join.Member, slot: uint16(slot), capacity: join.Capacity, synced: join.Synced, alive: true, heardAt: now, movedAt: now}
 	n.wake = make(chan struct{}, 1)
 	c.nodes[slot] = n
 	c.resize(c.capacity + n.capacity)
@@ -84,14 +85,24 @@ func (c *Catalog) Join(now Instant, join *wire.Join) (*Node, wire.Joined, error)
 }
 
 // outrank makes sure that versions issued from now on are newer than an epoch.
+// The step is random so that two masters that meet the same one don't share the next.
 func (c *Catalog) outrank(epoch uint64) {
 	if epoch > c.latest().Epoch {
-		c.epochs = append(c.epochs, epoch+1)
+		c.epochs = append(c.epochs, epoch+1+uint64(c.random.Uint32()))
+		c.revision++
 	}
 }
 
 // outOfReach reports whether n has missed removals that are forgotten by now.
 func (c *Catalog) outOfReach(n *Node) bool { return c.precedes(n.synced, c.tombstones.horizon) }
+
+// withinReach reports whether a removal of a version would still be remembered.
+func (c *Catalog) withinReach(version object.Version) bool {
+	if _, ok := c.restored.objects[version]; ok {
+		version = c.restored.taken // it had not been removed by then
+	}
+	return !c.precedes(version, c.tombstones.horizon)
+}
 
 func (c *Catalog) updateReady(n *Node) {
 	ready := n.alive && n.refilled && !n.draining && !n.status.Retiring
@@ -161,6 +172,9 @@ func (c *Catalog) Hear(now Instant, n *Node, news *wire.News) error {
 	}
 	c.lock()
 	defer c.mu.Unlock()
+	if n.memory.leaving == 0 || len(news.Changes) > 0 || news.Status.SSDWritten != n.status.SSDWritten {
+		n.movedAt = now
+	}
 	n.heardAt, n.status = now, news.Status
 	for i, change := range news.Changes {
 		if c.step(); !n.alive {
@@ -210,9 +224,10 @@ func (c *Catalog) change(now Instant, n *Node, change wire.Change, meta *object.
 	// gone since, as has any file of ours that the catalog doesn't have.
 	unheardOf := !n.refilled && !c.outOfReach(n)
 	if change.Tier == object.DFS {
-		unheardOf = !c.issuedHere(meta.Version) && c.tombstones.horizon == 0
+		unheardOf = !c.issuedHere(meta.Version) && c.withinReach(meta.Version)
 	}
-	if !unheardOf || c.removed(t, name.Hash, meta.Version) || id != slab.None && !c.supersedes(meta.Version, id) {
+	if !unheardOf || c.removed(t, meta.Key, meta.Version) || c.removedByPattern(holder, meta) ||
+		id != slab.None && !c.supersedes(meta.Version, id) {
 		c.order(now, n, meta.Version, change.Tier)
 		return
 	}
@@ -220,8 +235,13 @@ func (c *Catalog) change(now Instant, n *Node, change wire.Change, meta *object.
 		c.erase(now, id)
 	}
 	c.outrank(meta.Version.Epoch)
+	standing, restored := c.restored.confirm(meta)
 	id = c.insert(t, name, meta)
 	c.addReplica(id, holder, change.Tier, change.Stamp)
+	if restored && change.Tier == object.Memory {
+		c.policy.Readmit(id, c.itemOf(id, object.Memory), standing)
+		c.track(now, id)
+	}
 	c.reconsider(now, id)
 }
 

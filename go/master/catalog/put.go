@@ -112,6 +112,7 @@ func (c *Catalog) grant(now Instant, b *Batch, i int, wishes *wishes) error {
 	}
 	// From here the key is taken, and its old value safe from eviction.
 	c.writing[name.Hash]++
+	version := c.issue() // before makeRoom lets a removal in, which must outrank it
 	nodes, err := c.makeRoom(now, b.tenant, size, old, wishes)
 	if err != nil {
 		c.doneWriting(name.Hash)
@@ -121,7 +122,7 @@ func (c *Catalog) grant(now Instant, b *Batch, i int, wishes *wishes) error {
 		c.reserve(n, b.tenant, size, true)
 	}
 	b.nodes = append(b.nodes, nodes...)
-	b.grants[i] = wire.Grant{Version: c.issue(), Nodes: uint32(len(nodes))}
+	b.grants[i] = wire.Grant{Version: version, Nodes: uint32(len(nodes))}
 	return nil
 }
 
@@ -208,7 +209,7 @@ func (c *Catalog) commit(now Instant, b *Batch, i int, nodes []*Node, stamps []o
 	switch {
 	case !landed:
 		code = object.Transfer
-	case c.removed(t, name.Hash, meta.Version): // as if written, and at once removed or replaced
+	case c.removed(t, name.Text, meta.Version): // as if written, and at once removed or replaced
 	case old != slab.None && !b.request.Upsert: // a node has brought the key back meanwhile
 		code = object.Exists
 	default:
@@ -230,7 +231,7 @@ func (c *Catalog) commit(now Instant, b *Batch, i int, nodes []*Node, stamps []o
 		c.erase(now, old)
 	}
 	if b.request.Upsert {
-		c.bury(now, name.Hash, meta.Version.Counter)
+		c.bury(now, t, name.Text, meta.Version)
 	}
 	id := c.insert(t, name, &meta)
 	c.objects.At(id).readUntil = leasedUntil

@@ -40,7 +40,7 @@ func (c *Catalog) Remove(now Instant, request *wire.Remove) ([]object.Code, *Bar
 				t.Removes++
 			}
 			// Found or not: a node that is away may have it.
-			c.bury(now, hashes[i], c.issue().Counter)
+			c.bury(now, t, key, c.issue())
 		}
 		c.announce()
 		return c.barrier()
@@ -52,18 +52,14 @@ func (c *Catalog) Remove(now Instant, request *wire.Remove) ([]object.Code, *Bar
 // done once the Barrier has been passed.
 func (c *Catalog) RemoveAll(now Instant, tenantName string) (count uint64, barrier *Barrier, err error) {
 	barrier, err = withTenant(c, tenantName, func(t *tenant) *Barrier {
-		t.floor, count = c.issue().Counter, t.Objects
+		t.floor, count = c.issue(), t.Objects
 		t.Removes += count
+		c.revision++
 		c.sweeps++
 		c.sweep(now, func() bool { return t.Objects == 0 })
 		return c.barrier()
 	})
 	return count, barrier, err
-}
-
-// removed reports whether a version of a key has been removed or replaced.
-func (c *Catalog) removed(t *tenant, hash uint64, version object.Version) bool {
-	return c.precedes(version, t.floor) || c.precedes(version, c.tombstones.marks[hash])
 }
 
 // A Barrier is what a removal waits for before it returns: every erasure

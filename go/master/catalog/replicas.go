@@ -171,8 +171,10 @@ func (c *Catalog) dropReplicas(now Instant, id slab.ID, doomed func(*replica) bo
 			return false
 		}
 		c.order(now, c.nodes[r.node], e.version, r.tier)
-		if r.copying.has(object.DFS) {
-			c.nodes[r.node].command(now, e.version, wire.Unpublish)
+		if writer := c.nodes[r.node]; r.copying.has(object.DFS) && writer.alive {
+			writer.command(now, e.version, wire.Unpublish)
+		} else if r.copying.has(object.DFS) { // it may have made the file, and died before it could say
+			c.order(now, writer, e.version, object.DFS)
 		}
 		return true
 	})

@@ -1,6 +1,9 @@
 package catalog
 
 import (
+	"slices"
+	"time"
+
 	"github.com/dustin/go-humanize"
 
 	"mooncake_go/go/master/slab"
@@ -14,6 +17,10 @@ const (
 	// spareReplicaEffort bounds what is evicted for replicas after the first,
 	// in objects of that size per node: one is enough for a put to succeed.
 	spareReplicaEffort = 8
+	// maxPassedOver bounds one search for victims on the few nodes that can take an object.
+	maxPassedOver = 1 << 16
+	// diskPatience is how long puts wait for a disk that writes nothing, before they look elsewhere.
+	diskPatience = 5 * time.Second
 )
 
 // makeRoom evicts until an object can be placed, and returns where. Busy means
@@ -29,15 +36,21 @@ func (c *Catalog) makeRoom(now Instant, t *tenant, size uint64, old slab.ID, w *
 	if err != nil {
 		return nil, err
 	}
+	// A value that is replaced gives its share of the quota to the new one.
+	var credit uint64
+	if old != slab.None {
+		credit = c.itemOf(old, object.Memory).Size
+	}
+	chargeFor := func(replicas int) uint64 { return need*uint64(replicas) - min(credit, need*uint64(replicas)) }
 	if t.quota > 0 && need*uint64(possible) > t.quota-min(t.quota, t.memory.pinned) {
 		return nil, overQuota(t, size)
 	}
 	c.expireTimers(now)
 	c.evictToWatermark(now)
-	for effort := uint64(0); ; c.step() {
+	for effort, passedOver := uint64(0), 0; ; c.step() {
 		scope, l := (*tenant)(nil), &c.memory
 		var nodes []*Node
-		if charge := need * uint64(possible); !c.fitsQuota(t, charge) {
+		if charge := chargeFor(possible); !c.fitsQuota(t, charge) {
 			if scope, l = t, &t.memory; l.used-l.leaving+charge <= t.quota {
 				return nil, object.Busy
 			}
@@ -46,8 +59,14 @@ func (c *Catalog) makeRoom(now Instant, t *tenant, size uint64, old slab.ID, w *
 			if len(nodes) >= possible || len(nodes) > 0 && effort > spareReplicaEffort*need*uint64(len(c.ready)) {
 				return nodes[:min(len(nodes), possible)], nil
 			}
-			if c.roomIsComing(need, possible, w) {
+			if c.roomIsComing(now, need, possible, w) {
 				c.offloadAhead(now)
+				return nil, object.Busy
+			}
+			if passedOver < maxPassedOver && c.passOver(now, need, w) {
+				passedOver++
+				continue
+			} else if passedOver == maxPassedOver && len(nodes) == 0 {
 				return nil, object.Busy
 			}
 		}
@@ -55,7 +74,7 @@ func (c *Catalog) makeRoom(now Instant, t *tenant, size uint64, old slab.ID, w *
 		switch effort += freed; {
 		case freed > 0:
 		case len(nodes) > 0: // placed anew, since looking for a victim may have let others in
-			if nodes = c.place(need, w); len(nodes) > 0 && c.fitsQuota(t, need*uint64(min(len(nodes), possible))) {
+			if nodes = c.place(need, w); len(nodes) > 0 && c.fitsQuota(t, chargeFor(min(len(nodes), possible))) {
 				return nodes[:min(len(nodes), possible)], nil
 			}
 		case c.waitingHelps(l, w.deadline):
@@ -67,6 +86,26 @@ func (c *Catalog) makeRoom(now Instant, t *tenant, size uint64, old slab.ID, w *
 				"no room for %s: the pool is full of objects that stay pinned or leased past the deadline", humanize.IBytes(size))
 		}
 	}
+}
+
+// passOver sets the next victim aside for a moment, if it is on no node that
+// could take the object.
+func (c *Catalog) passOver(now Instant, need uint64, w *wishes) bool {
+	useless := func(n *Node) bool { return !w.allows(n) || n.capacity-min(n.capacity, n.memory.pinned) < need }
+	if !slices.ContainsFunc(c.ready, useless) {
+		return false
+	}
+	victim := c.victim(now, nil, false)
+	if victim == slab.None {
+		return false
+	}
+	for r := range c.replicas(c.objects.At(victim)) {
+		if r.tier == object.Memory && !useless(c.nodes[r.node]) {
+			return false
+		}
+	}
+	c.setState(victim, parked, now.Add(asideTime))
+	return true
 }
 
 func overQuota(t *tenant, size uint64) error {
@@ -122,12 +161,12 @@ func (c *Catalog) possibleReplicas(now Instant, need uint64, old slab.ID, w *wis
 }
 
 // roomIsComing reports whether what is on its way to disk will free enough.
-func (c *Catalog) roomIsComing(need uint64, replicas int, w *wishes) bool {
+func (c *Catalog) roomIsComing(now Instant, need uint64, replicas int, w *wishes) bool {
 	if c.memory.leaving == 0 {
 		return false
 	}
 	for _, n := range c.ready {
-		if n.free()+n.memory.leaving >= need && w.allows(n) {
+		if (n.free() >= need || n.free()+n.memory.leaving >= need && now < n.movedAt.Add(diskPatience)) && w.allows(n) {
 			replicas--
 		}
 	}

@@ -51,14 +51,20 @@ func (c *Catalog) reconsider(now Instant, id slab.ID) {
 	switch {
 	case e.state == untracked && held.has(object.Memory):
 		c.policy.Admit(id, c.itemOf(id, object.Memory))
-		e.state, e.diskHits = candidate, 0
-		c.requeue(now, id)
+		c.track(now, id)
 	case e.state != untracked && !held.has(object.Memory):
 		c.untrack(id)
 		c.policy.Forget(id)
 	case e.state == leaving && copying == 0:
 		c.requeue(now, id)
 	}
+}
+
+// track is for an object that has come into memory. The caller has told the policy.
+func (c *Catalog) track(now Instant, id slab.ID) {
+	e := c.objects.At(id)
+	e.state, e.diskHits = candidate, 0
+	c.requeue(now, id)
 }
 
 // untrack is for an object that is leaving memory now. The caller tells the policy.

@@ -72,7 +72,7 @@ func (c *Catalog) Stats() *Stats {
 		Totals:     c.totals,
 		Objects:    uint64(c.objects.Len()),
 		Sessions:   uint64(c.sessions.table.Len()),
-		Tombstones: uint64(c.tombstones.size),
+		Tombstones: c.tombstones.count(),
 	}
 	s.Used[object.Memory], s.Capacity[object.Memory] = c.memory.used, c.capacity
 	s.Used[object.DFS], s.Capacity[object.DFS] = c.shared.used, c.sharedQuota()

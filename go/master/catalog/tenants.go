@@ -15,8 +15,8 @@ type tenant struct {
 	TenantStats
 	id    uint16
 	seed  uint64
-	quota uint64 // bytes of memory; 0 for no limit
-	floor uint64 // versions before this mark are removed
+	quota uint64         // bytes of memory; 0 for no limit
+	floor object.Version // versions before it are removed
 
 	memory     load
 	softPinned slab.ID // a ring of Catalog.softPins

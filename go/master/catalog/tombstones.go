@@ -1,53 +1,81 @@
 package catalog
 
-import "mooncake_go/go/master/slab"
+import (
+	"github.com/zeebo/xxh3"
 
-// MaxTombstones bounds the removals remembered, at about 60 bytes each.
+	"mooncake_go/go/master/slab"
+	"mooncake_go/go/object"
+)
+
+// MaxTombstones bounds the removals remembered, at about 100 bytes each.
 const MaxTombstones = 1 << 22
 
-// tombstones remember removals for nodes that were away. They go by the key's
-// hash alone: a collision drops a cached object, and never keeps a removed one.
+// A Tombstone remembers a removal for nodes that were away. It goes by a hash
+// alone: a collision drops a cached object, and never keeps a removed one.
+// Its layout is part of the stored format.
+type Tombstone struct {
+	Hash     uint64
+	Mark     object.Version // the key's versions before it are removed
+	Recorded object.Version // when that took effect, which for an upsert is past its Mark
+	At       Instant
+}
+
 type tombstones struct {
-	marks map[uint64]uint64 // the key's versions before this mark are removed
-	// A circular queue of them, oldest first.
-	queue       slab.Array[tombstone]
-	first, size uint32
-	// horizon is the mark before which removals may have been forgotten.
-	horizon uint64
+	marks map[uint64]object.Version
+	// queue is circular. It has those numbered from first up to end, oldest first.
+	queue      slab.Array[Tombstone]
+	first, end uint64
+	// horizon is the version before which removals may have been forgotten.
+	horizon object.Version
 }
 
-type tombstone struct {
-	hash, mark uint64
-	recorded   uint64 // the counter by then, which for an upsert is past its mark
-	at         Instant
+func (t *tombstones) at(number uint64) *Tombstone { return t.queue.At(slab.ID(number % MaxTombstones)) }
+
+func (t *tombstones) count() uint64 { return t.end - t.first }
+
+// tombstoneHash has no random seed, unlike the index's, because it outlives the master.
+func tombstoneHash(t *tenant, key string) uint64 {
+	return xxh3.HashStringSeed(key, xxh3.HashString(t.Name))
 }
 
-func (c *Catalog) bury(now Instant, hash, mark uint64) {
+func (c *Catalog) bury(now Instant, t *tenant, key string, mark object.Version) {
+	c.addTombstone(Tombstone{tombstoneHash(t, key), mark, c.issue(), now})
+}
+
+func (c *Catalog) addTombstone(stone Tombstone) {
 	t := &c.tombstones
-	if t.size == MaxTombstones {
-		t.forgetOldest(now)
+	if t.count() == MaxTombstones {
+		c.forgetTombstone(t.at(t.first).At)
 	}
 	if t.marks == nil {
-		t.marks = map[uint64]uint64{}
+		t.marks = map[uint64]object.Version{}
 	}
-	t.marks[hash] = mark
-	*t.queue.At(slab.ID((t.first + t.size) % MaxTombstones)) = tombstone{hash, mark, c.issue().Counter, now}
-	t.size++
+	t.marks[stone.Hash], *t.at(t.end) = stone.Mark, stone
+	t.end++
 }
 
-// forgetOldest forgets one tombstone from cutoff or earlier, if there is one.
-func (t *tombstones) forgetOldest(cutoff Instant) bool {
-	if t.size == 0 {
+// forgetTombstone forgets the oldest, if it is from cutoff or earlier.
+func (c *Catalog) forgetTombstone(cutoff Instant) bool {
+	t := &c.tombstones
+	if t.count() == 0 || t.at(t.first).At > cutoff {
 		return false
 	}
-	oldest := t.queue.At(slab.ID(t.first))
-	if oldest.at > cutoff && t.size < MaxTombstones {
-		return false
+	if oldest := t.at(t.first); t.marks[oldest.Hash] == oldest.Mark { // else a newer one stands in for it
+		delete(t.marks, oldest.Hash)
+		t.raiseHorizon(oldest.Recorded)
 	}
-	if t.marks[oldest.hash] == oldest.mark { // else a newer one stands in for it
-		delete(t.marks, oldest.hash)
-		t.horizon = oldest.recorded
-	}
-	t.first, t.size = (t.first+1)%MaxTombstones, t.size-1
+	t.first++
 	return true
+}
+
+func (t *tombstones) raiseHorizon(to object.Version) {
+	if t.horizon.Before(to) {
+		t.horizon = to
+	}
+}
+
+// removed reports whether a version of a key has been removed or replaced.
+func (c *Catalog) removed(t *tenant, key string, version object.Version) bool {
+	marks := c.tombstones.marks
+	return c.precedes(version, t.floor) || len(marks) > 0 && c.precedes(version, marks[tombstoneHash(t, key)])
 }

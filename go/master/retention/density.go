@@ -32,6 +32,8 @@ type density struct {
 	tickBytes uint64  // admitted in this tick
 	plannedAt tick
 	admits    int // since plannedAt
+
+	remembered uint64 // ghosts taken over from an earlier policy
 }
 
 func newDensity() *density {
@@ -46,10 +48,8 @@ func (p *density) Admit(id slab.ID, item Item) {
 		h = h.at(now, ghost.level().next())
 	}
 	p.census.begin(h)
-	*p.histories.At(id) = h
-	p.objects++
+	p.enter(id, h)
 	p.admits++
-	p.weight += h.weight()
 	p.admit(id, item, h.level())
 	p.elapse(item.Size)
 }
@@ -83,6 +83,12 @@ func (p *density) Evict(id slab.ID) {
 }
 
 func (p *density) Forget(id slab.ID) { p.census.abandon(p.leave(id)) }
+
+func (p *density) enter(id slab.ID, h history) {
+	*p.histories.At(id) = h
+	p.objects++
+	p.weight += h.weight()
+}
 
 func (p *density) leave(id slab.ID) history {
 	h := *p.histories.At(id)

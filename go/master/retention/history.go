@@ -42,3 +42,6 @@ func (h history) age(now tick) tick   { return (now - tick(h>>tickShift)) & tick
 
 // weight is the size, to within a factor of two.
 func (h history) weight() float64 { return float64(int64(1) << (h&sizeMask - 1)) }
+
+// valid is for a history that was read from a file.
+func (h history) valid() bool { return h.level() < levelCount && 0 < h&sizeMask && h&sizeMask < 64 }

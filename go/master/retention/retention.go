@@ -47,6 +47,8 @@ type Policy interface {
 	// Resize sets the capacity of the pool, which may be 0. It is the scale
 	// of the classes' grace and of all that a policy learns.
 	Resize(capacityBytes uint64)
+
+	Memory
 }
 
 // Default names the policy to use when none is chosen.

@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import os
+import ssl
 import sys
 import time
 from datetime import timedelta
@@ -42,7 +43,7 @@ def main(args: list[str]) -> None:
     if not 0 < options.interval <= 86400:
         parser.error("--interval must be above 0 and at most a day")
 
-    address = options.address.removeprefix("http://").rstrip("/")
+    address = options.address.removeprefix("http://").removeprefix("https://").rstrip("/")
     if options.watch:
         with contextlib.suppress(KeyboardInterrupt):
             _watch(address, options.interval, options.json)
@@ -76,9 +77,7 @@ def _fetch(address: str) -> bytes:
     headers = {"Authorization": b"Bearer " + os.fsencode(token)} if token else {}
     has_port = ":" in address.rpartition("]")[2]
     try:
-        connection = http.client.HTTPConnection(
-            address if has_port else f"{address}:{_DEFAULT_PORT}", timeout=_TIMEOUT_SECONDS
-        )
+        connection = _connect(address if has_port else f"{address}:{_DEFAULT_PORT}")
         with contextlib.closing(connection):
             connection.request("GET", "/api/v1/status", headers=headers)
             response = connection.getresponse()
@@ -92,6 +91,19 @@ def _fetch(address: str) -> bytes:
     if response.status != HTTPStatus.OK:
         raise CommandError(f"{address} answered {response.status} {response.reason}")
     return body
+
+
+def _connect(address: str) -> http.client.HTTPConnection:
+    """Uses TLS when the store's variables ask for it."""
+    certificate, key, authority, switch = (
+        os.environ.get(f"MOONCAKE_GO_TLS{part}") or None for part in ("_CERT", "_KEY", "_CA", "")
+    )
+    if not (certificate or authority or (switch or "").lower() in ("1", "true", "yes", "on")):
+        return http.client.HTTPConnection(address, timeout=_TIMEOUT_SECONDS)
+    context = ssl.create_default_context(cafile=authority)
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    return http.client.HTTPSConnection(address, timeout=_TIMEOUT_SECONDS, context=context)
 
 
 def _render(status: Status) -> str:

@@ -1,0 +1,230 @@
+package archive
+
+import (
+	"bytes"
+	"cmp"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"mooncake_go/go/master/catalog"
+	"mooncake_go/go/master/retention"
+	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
+)
+
+var rewrite = flag.Bool("rewrite", false, "write the golden files anew")
+
+const (
+	now    = catalog.Instant(1000 * time.Hour)
+	golden = "../../../tests/golden/master"
+)
+
+func fresh() (*catalog.Catalog, error) {
+	return catalog.New(now, catalog.Config{TombstoneTTL: time.Hour})
+}
+
+func at(counter uint64) object.Version { return object.Version{Epoch: 7, Counter: counter} }
+
+var sample = []*catalog.Part{
+	{Taken: at(9), Seed: 5, Lessons: &retention.Lessons{Clock: 100, Tick: 2, Figures: []float64{0.5}}},
+	{
+		Rules: &catalog.Rules{
+			Issued: at(10), Horizon: at(1), Floors: map[string]object.Version{"cleared": at(2)},
+			Patterns: []catalog.Pattern{{Tenant: "default", Expression: "^a", Mark: at(3), Recorded: at(4), At: now}},
+			Quotas:   map[string]catalog.QuotaEdit{"small": {Set: 4096}},
+		},
+		Tombstones: []catalog.Tombstone{{Hash: 0xfeed, Mark: at(5), Recorded: at(6), At: now}},
+	},
+	{Evicted: []uint64{1<<40 | 13}},
+	{Objects: []catalog.Record{
+		{Meta: object.Meta{Version: at(7), Size: 1, Tenant: "default", Key: "plain"}},
+		{
+			Meta: object.Meta{
+				Version: at(8), Size: 1 << 33, Tenant: "t", Key: "ключ", Group: "g", Tokens: 16 * object.Token, HardPin: true, SoftPinUntil: 9,
+				Hints: object.Hints{SessionID: "chat", RetentionPriority: -1},
+			},
+			Standing: retention.Standing{Stamp: 99, History: 13, Demoted: true},
+		},
+	}},
+}
+
+func open(t testing.TB, dir string) Snapshots {
+	s, err := OpenSnapshots(dir)
+	require.NoError(t, err)
+	return s
+}
+
+func TestGoldenFilesAreStillRead(t *testing.T) {
+	if s := (Snapshots{shelf{golden, "snapshot"}}); *rewrite {
+		frame, err := AppendFrame(nil, sample[1])
+		require.NoError(t, cmp.Or(err, os.MkdirAll(golden, 0o755), s.Save(at(9), slices.Values(sample), 1)))
+		require.NoError(t, os.WriteFile(shelf{golden, "journal"}.path(at(10)), frame, 0o644))
+	}
+	var parts []*catalog.Part
+	require.NoError(t, read(shelf{golden, "snapshot"}.path(at(9)), func(p *catalog.Part) error { parts = append(parts, p); return nil }))
+	require.Equal(t, sample, parts)
+
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS(golden)))
+	c, _ := resume(t, dir)
+	part, _ := c.Unsaved(catalog.Bookmark{})
+	part.Rules.Issued = sample[1].Rules.Issued
+	require.Equal(t, sample[1], part)
+}
+
+func TestARecordsTrailingFieldsAreReadOrSkipped(t *testing.T) {
+	type m = map[any]any
+	hints, hinted := m{"session_id": "chat", "retention_priority": 3}, object.Hints{SessionID: "chat", RetentionPriority: 3}
+	for name, c := range map[string]struct {
+		trailing []any
+		want     object.Hints
+	}{
+		"no hints":          {},
+		"hints":             {[]any{hints}, hinted},
+		"an unknown field":  {[]any{hints, []any{1, "x"}, m{"session_id": "other"}}, hinted},
+		"another type":      {[]any{"text", 1.5, nil, []byte{1}}, object.Hints{}},
+		"one before hints":  {[]any{true, hints}, hinted},
+		"an unknown hint":   {[]any{m{"ttl": m{1: 2}, 4: nil, "session_id": "chat", "retention_priority": 3}}, hinted},
+		"a hint's type":     {[]any{m{"session_id": 5, "retention_priority": "high"}}, object.Hints{}},
+		"a hint's nil":      {[]any{m{"session_id": nil, "retention_priority": 3}}, object.Hints{RetentionPriority: 3}},
+		"a priority's size": {[]any{m{"retention_priority": 1 << 40}}, object.Hints{}},
+	} {
+		record := append([]any{7, 1, 10, "default", "k", "", 0, false, 0, 0, 0, false}, c.trailing...)
+		body, err := msgpack.Marshal(m{"objects": []any{record, record}, "unknown": 1})
+		require.NoError(t, err)
+		part, err := decode(body)
+		require.NoError(t, err, name)
+		want := catalog.Record{Meta: object.Meta{Version: at(1), Size: 10, Tenant: "default", Key: "k", Hints: c.want}}
+		require.Equal(t, []catalog.Record{want, want}, part.Objects, name)
+	}
+}
+
+func horizonOf(c *catalog.Catalog) object.Version {
+	part, _ := c.Unsaved(catalog.Bookmark{})
+	return part.Rules.Horizon
+}
+
+func TestADamagedSnapshotGivesWayToTheOneBefore(t *testing.T) {
+	s := open(t, t.TempDir())
+	for counter := range uint64(3) {
+		require.NoError(t, s.Save(at(counter), slices.Values([]*catalog.Part{{Rules: &catalog.Rules{Horizon: at(counter)}}}), 2))
+	}
+	kept, err := s.list()
+	require.NoError(t, err)
+	require.Equal(t, []object.Version{at(1), at(2)}, kept)
+	restoredFrom := func(newest []byte) object.Version {
+		require.NoError(t, os.WriteFile(s.path(at(2)), newest, 0o600))
+		c, err := s.Restore(now, fresh)
+		require.NoError(t, err)
+		return horizonOf(c)
+	}
+	sound, err := os.ReadFile(s.path(at(2)))
+	require.NoError(t, err)
+	for i := range sound {
+		flipped := slices.Clone(sound)
+		flipped[i] ^= 1 << (i % 8)
+		require.Equal(t, at(1), restoredFrom(flipped))
+		require.Equal(t, at(1), restoredFrom(sound[:i]))
+	}
+	require.Equal(t, at(2), restoredFrom(sound))
+}
+
+// resume starts a master's catalog and journal in a directory, as after a crash of the last.
+func resume(t *testing.T, dir string) (*catalog.Catalog, *Journal) {
+	log, err := open(t, dir).OpenLog()
+	require.NoError(t, err)
+	c, err := fresh()
+	require.NoError(t, err)
+	j, err := Resume(now, log, c)
+	require.NoError(t, err)
+	_, err = open(t, dir).OpenLog()
+	require.ErrorIs(t, err, object.FileLocked)
+	log.Close()
+	log.open = nil
+	return c, j
+}
+
+func remove(t *testing.T, c *catalog.Catalog, j *Journal, when catalog.Instant, key string) {
+	_, _, err := c.Remove(when, &wire.Remove{Tenant: "default", Keys: []string{key}})
+	require.NoError(t, cmp.Or(err, j.Sync()))
+}
+
+func TestATornJournalLosesNothingAndADamagedOneRaisesTheHorizon(t *testing.T) {
+	for name, c := range map[string]struct {
+		harm       func([]byte) []byte
+		tombstones uint64
+		damaged    bool
+	}{
+		"torn":    {func(b []byte) []byte { return b[:len(b)-3] }, 2, false},
+		"zeros":   {func(b []byte) []byte { return append(b, make([]byte, 100)...) }, 3, false},
+		"flipped": {func(b []byte) []byte { b[headerBytes+20] ^= 1; return b }, 0, true},
+	} {
+		dir := t.TempDir()
+		first, j := resume(t, dir)
+		for _, key := range []string{"a", "b", "c"} {
+			remove(t, first, j, now, key)
+		}
+		chunks, err := filepath.Glob(dir + "/journal-*")
+		require.NoError(t, err)
+		frames, err := os.ReadFile(chunks[1])
+		require.NoError(t, cmp.Or(err, os.WriteFile(chunks[1], c.harm(frames), 0o600)))
+
+		second, _ := resume(t, dir)
+		require.Equal(t, c.tombstones, second.Stats().Tombstones, name)
+		require.Equal(t, c.damaged, first.Issue().Before(horizonOf(second)), name)
+		third, _ := resume(t, dir)
+		require.Equal(t, c.damaged, horizonOf(third) != object.Version{}, name)
+	}
+}
+
+func TestTrimmingLeavesAHorizonInPlaceOfWhatGoes(t *testing.T) {
+	dir := t.TempDir()
+	for range 3 {
+		c, j := resume(t, dir)
+		remove(t, c, j, now.Add(-2*time.Hour), "old")
+	}
+	c, j := resume(t, dir)
+	remove(t, c, j, now, "recent")
+	c.Tick(now)
+	remove(t, c, j, now, "more")
+	require.NoError(t, j.Trim())
+	chunks, err := filepath.Glob(dir + "/journal-*")
+	require.NoError(t, err)
+	require.Len(t, chunks, 2)
+	next, _ := resume(t, dir)
+	require.Equal(t, uint64(2), next.Stats().Tombstones)
+	require.NotZero(t, horizonOf(next))
+}
+
+// FuzzParts goes past the checksum, which would stop almost every input.
+func FuzzParts(f *testing.F) {
+	for _, part := range sample {
+		frame, err := AppendFrame(nil, part)
+		require.NoError(f, err)
+		f.Add(frame)
+		f.Add(frame[headerBytes:])
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		_ = ReadFrames(bytes.NewReader(data), func(*catalog.Part) error { return nil })
+		part, err := decode(data)
+		if err != nil || part == nil {
+			return
+		}
+		c, err := fresh()
+		require.NoError(t, err)
+		if c.Inherit(now, part) != nil {
+			return
+		}
+		for again := range c.Snapshot() {
+			frame, err := AppendFrame(nil, again)
+			require.NoError(t, cmp.Or(err, ReadFrames(bytes.NewReader(frame), func(*catalog.Part) error { return nil })))
+		}
+	})
+}

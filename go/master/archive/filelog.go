@@ -1,0 +1,89 @@
+package archive
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+)
+
+const chunkBytes = 4 << 20
+
+// A FileLog is a Log in the directory of some Snapshots, for one master at a time.
+type FileLog struct {
+	shelf
+	lock    *os.File
+	open    *os.File // nil until the next append
+	written int
+}
+
+// OpenLog fails with FileLocked if another master has the directory.
+func (s Snapshots) OpenLog() (*FileLog, error) {
+	lock, err := os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, object.Errorf(object.FileWrite, "can't use the directory for snapshots: %w", err)
+	}
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = lock.Close()
+		return nil, object.Errorf(object.FileLocked, "another master keeps its snapshots in %s: %w", s.dir, err)
+	}
+	guest.Own(int(lock.Fd()))
+	return &FileLog{shelf: shelf{s.dir, "journal"}, lock: lock}, nil
+}
+
+// Chunks implements Log.
+func (l *FileLog) Chunks(each func(object.Version, []byte) error) error {
+	names, err := l.list()
+	for _, name := range names {
+		frames, err := os.ReadFile(l.path(name))
+		if err != nil {
+			return err
+		}
+		if err := each(name, frames); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// Append implements Log.
+func (l *FileLog) Append(name object.Version, frames []byte) (err error) {
+	if l.open == nil {
+		if l.open, err = os.OpenFile(l.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return err
+		}
+		l.written, err = 0, l.sync()
+	}
+	if err == nil {
+		_, err = l.open.Write(frames)
+		err = cmp.Or(err, unix.Fdatasync(int(l.open.Fd())))
+	}
+	// Nothing may follow a frame that is perhaps torn.
+	if l.written += len(frames); err != nil || l.written >= chunkBytes {
+		_ = l.open.Close() // what matters of it has been synced
+		l.open = nil
+	}
+	return err
+}
+
+// Remove implements Log.
+func (l *FileLog) Remove(before object.Version) error {
+	names, err := l.list()
+	older, _ := slices.BinarySearchFunc(names, before, object.Version.Compare)
+	return errors.Join(err, l.remove(names[:max(older-1, 0)]))
+}
+
+// Close lets another master have the directory.
+func (l *FileLog) Close() {
+	if l.open != nil {
+		_ = l.open.Close() // it has been synced
+	}
+	guest.Disown(int(l.lock.Fd()))
+	_ = l.lock.Close()
+}

@@ -1,0 +1,100 @@
+// Package archive keeps what a master leaves to the next one: snapshots of its
+// catalog, and a journal of removals. docs/formats.md has the formats.
+package archive
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/zeebo/xxh3"
+
+	"mooncake_go/go/master/catalog"
+	"mooncake_go/go/wire"
+)
+
+const headerBytes = 12 // the body's length, and its checksum
+
+// ErrDamaged marks stored bytes that are not what was written.
+var ErrDamaged = errors.New("damaged")
+
+// errCutShort is damage that a crash in the middle of an append explains.
+var errCutShort = fmt.Errorf("%w: it is cut short", ErrDamaged)
+
+// AppendFrame appends a part. A nil one marks the end of a snapshot.
+func AppendFrame(frames []byte, part *catalog.Part) ([]byte, error) {
+	buffer := bytes.NewBuffer(append(frames, make([]byte, headerBytes)...))
+	encoder := msgpack.NewEncoder(buffer)
+	encoder.UseCompactInts(true)
+	encoder.SetSortMapKeys(true)
+	if err := encoder.Encode(part); err != nil {
+		return frames, err
+	}
+	frame := buffer.Bytes()[len(frames):]
+	binary.LittleEndian.PutUint32(frame, uint32(len(frame)-headerBytes))
+	binary.LittleEndian.PutUint64(frame[4:], xxh3.Hash(frame[headerBytes:]))
+	return buffer.Bytes(), nil
+}
+
+// ReadFrames gives each part in turn, until r ends.
+func ReadFrames(r io.Reader, each func(*catalog.Part) error) error {
+	var header [headerBytes]byte
+	var body bytes.Buffer // it grows only as bytes are read, whatever the length says
+	for {
+		if _, err := io.ReadFull(r, header[:]); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return orCutShort(err)
+		}
+		length := binary.LittleEndian.Uint32(header[:])
+		if length > wire.MaxFrameBytes {
+			return fmt.Errorf("%w: a frame claims %d bytes", ErrDamaged, length)
+		}
+		body.Reset()
+		if _, err := io.CopyN(&body, r, int64(length)); err != nil {
+			return orCutShort(err)
+		}
+		if xxh3.Hash(body.Bytes()) != binary.LittleEndian.Uint64(header[4:]) {
+			if onlyZeros(r) {
+				return errCutShort
+			}
+			return fmt.Errorf("%w: a frame fails its checksum", ErrDamaged)
+		}
+		part, err := decode(body.Bytes())
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+		if err := each(part); err != nil {
+			return err
+		}
+	}
+}
+
+func decode(body []byte) (part *catalog.Part, err error) {
+	if err = wire.CheckShape(body); err == nil {
+		err = msgpack.Unmarshal(body, &part)
+	}
+	return part, err
+}
+
+func orCutShort(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errCutShort
+	}
+	return err
+}
+
+func onlyZeros(r io.Reader) bool {
+	for block := make([]byte, 4096); ; {
+		n, err := r.Read(block)
+		if slices.ContainsFunc(block[:n], func(b byte) bool { return b != 0 }) {
+			return false
+		} else if err != nil {
+			return errors.Is(err, io.EOF)
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package archive
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"iter"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"mooncake_go/go/master/catalog"
+	"mooncake_go/go/object"
+)
+
+// syncBytes keeps a snapshot's dirty pages few, so that the journal's syncs never queue behind many.
+const syncBytes = 16 << 20
+
+// Snapshots are the snapshots in a directory.
+type Snapshots struct{ shelf }
+
+// OpenSnapshots makes the directory if it must. Only its owner can read it, as it has keys.
+func OpenSnapshots(dir string) (Snapshots, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return Snapshots{}, object.Errorf(object.FileWrite, "can't use the directory for snapshots: %w", err)
+	}
+	return Snapshots{shelf{dir, "snapshot"}}, nil
+}
+
+// Save writes a snapshot, and then removes all but the newest few.
+func (s Snapshots) Save(name object.Version, parts iter.Seq[*catalog.Part], keep int) error {
+	temporary := filepath.Join(s.dir, "snapshot.tmp")
+	_ = os.Remove(temporary) // a deposed leader may still have it open
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = cmp.Or(write(file, parts), file.Close()); err == nil {
+		err = os.Rename(temporary, s.path(name))
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temporary))
+	}
+	all, err := s.list()
+	if err = cmp.Or(err, s.sync()); err != nil {
+		return err
+	}
+	others := slices.DeleteFunc(all, func(v object.Version) bool { return v == name })
+	return s.remove(others[:max(len(others)+1-keep, 0)])
+}
+
+func write(file *os.File, parts iter.Seq[*catalog.Part]) (err error) {
+	var frames []byte
+	flush := func() error {
+		_, err := file.Write(frames)
+		frames = frames[:0]
+		return cmp.Or(err, file.Sync())
+	}
+	for part := range parts {
+		if frames, err = AppendFrame(frames, part); err == nil && len(frames) >= syncBytes {
+			err = flush()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	frames, err = AppendFrame(frames, nil)
+	return cmp.Or(err, flush())
+}
+
+// Restore returns a fresh catalog that has inherited the newest sound snapshot, if there is one.
+func (s Snapshots) Restore(now catalog.Instant, fresh func() (*catalog.Catalog, error)) (*catalog.Catalog, error) {
+	all, err := s.list()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Backward(all) {
+		c, err := fresh()
+		if err != nil {
+			return nil, err
+		}
+		objects := 0
+		if err = read(s.path(name), func(part *catalog.Part) error {
+			objects += len(part.Objects)
+			return c.Inherit(now, part)
+		}); err == nil {
+			slog.Info("restored a snapshot; its objects are served as nodes confirm them", "path", s.path(name), "objects", objects)
+			return c, nil
+		}
+		slog.Warn("can't restore a snapshot, and will try the one before", "path", s.path(name), "cause", err)
+	}
+	return fresh()
+}
+
+func read(path string, each func(*catalog.Part) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	ended := false
+	err = ReadFrames(bufio.NewReader(file), func(part *catalog.Part) error {
+		if ended = part == nil; ended {
+			return nil
+		}
+		return each(part)
+	})
+	if err == nil && !ended {
+		return errCutShort
+	}
+	return err
+}

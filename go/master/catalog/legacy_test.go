@@ -1,0 +1,146 @@
+package catalog
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
+)
+
+// succeed replaces the catalog with one that has inherited some parts.
+func (w *world) succeed(parts []*Part) {
+	w.config.Seed++
+	w.restart(w.config)
+	for _, part := range parts {
+		require.NoError(w.t, w.Inherit(w.now, part))
+	}
+}
+
+func (w *world) journal() (parts []*Part) {
+	for part, b := w.Unsaved(Bookmark{}); part != nil; part, b = w.Unsaved(b) {
+		parts = append(parts, part)
+	}
+	return parts
+}
+
+func TestEveryKindOfRemovalOutlivesItsMaster(t *testing.T) {
+	for name, remove := range map[string]func(*world){
+		"remove": func(w *world) { w.remove("gone") },
+		"upsert": func(w *world) { w.put("gone", upsert); w.settle(); w.cutOff(w.fakes[1]) },
+		"all":    func(w *world) { _, _, _ = w.RemoveAll(w.now, object.DefaultTenant) },
+		"regex":  func(w *world) { _, _, _ = w.RemoveMatching(w.now, object.DefaultTenant, "^go", true) },
+	} {
+		for _, masters := range []int{0, 1, 3} {
+			t.Run(fmt.Sprint(name, masters), func(t *testing.T) {
+				w := newWorld(t, nil)
+				away := w.addNode(8, wire.NodeStatus{})
+				w.put("gone")
+				w.put("kept")
+				w.settle()
+				w.cutOff(away)
+				w.addNode(8, wire.NodeStatus{})
+				remove(w)
+				for range masters {
+					w.now = w.now.Add(-time.Minute)
+					w.succeed(w.journal())
+				}
+				require.False(t, w.rejoin(away))
+				require.False(t, w.has("gone"))
+				require.Equal(t, name != "all", w.has("kept"))
+				require.Equal(t, object.OK, w.put("gone"))
+				require.True(t, w.has("gone"))
+			})
+		}
+	}
+}
+
+func TestASuccessorKnowsWhichNodesAreOutOfReach(t *testing.T) {
+	w := newWorld(t, nil)
+	away, present := w.addNode(8, wire.NodeStatus{}), w.addNode(8, wire.NodeStatus{})
+	w.put("old", on("n1"))
+	w.put("kept", on("n2"))
+	w.settle()
+	w.cutOff(away)
+	w.remove("old")
+	w.advance(2 * w.config.TombstoneTTL)
+	w.settle()
+	w.succeed(w.journal())
+	require.True(t, w.rejoin(away))
+	require.False(t, w.rejoin(present))
+	require.True(t, w.has("kept") && !w.has("old"))
+}
+
+func TestTwoMastersThatMeetOneEpochDoNotShareTheNext(t *testing.T) {
+	w := newWorld(t, nil)
+	a, b := w.addNode(100, wire.NodeStatus{}), w.addNode(100, wire.NodeStatus{})
+	w.now = w.now.Add(-time.Hour)
+	w.succeed(nil)
+	w.rejoin(b)
+	w.fill("k", 20)
+	w.settle()
+	w.succeed(nil)
+	w.rejoin(a)
+	w.rejoin(b)
+	_, _, err := w.RemoveAll(w.now, object.DefaultTenant)
+	require.NoError(t, err)
+	require.Zero(t, w.objects.Len())
+}
+
+func TestAFileWhoseWriterWasLostIsDeleted(t *testing.T) {
+	w := newWorld(t, func(c *Config) { c.SharedDir = "/shared" })
+	shares := wire.NodeStatus{SharedCapacity: 1 << 30}
+	keeper, writer := w.addNode(10, shares), w.addNode(10, shares)
+	w.settle()
+	w.put("k", on("n2"))
+	commands := w.TakeCommands(writer.Node)[0]
+	writer.held[object.DFS][commands.Commands[0].Version] = commands.Metas[0]
+	w.cutOff(writer)
+	w.settle()
+	require.Empty(t, keeper.held[object.DFS])
+}
+
+func TestAQuotaSetInServiceHoldsUntilItsConfigurationChanges(t *testing.T) {
+	w := newWorld(t, func(c *Config) { c.Quotas = map[string]uint64{"a": 10, "b": 10} })
+	require.NoError(t, w.SetQuota("a", 20))
+	require.NoError(t, w.SetQuota("b", 20))
+	parts := w.journal()
+	w.config.Quotas = map[string]uint64{"a": 10, "b": 30}
+	w.succeed(parts)
+	require.Equal(t, []uint64{20, 30}, []uint64{w.tenantsByName["a"].quota, w.tenantsByName["b"].quota})
+}
+
+func TestASnapshotKeepsWhatWasUsedAheadOfWhatWasNot(t *testing.T) {
+	for _, policy := range []string{"lru", "density"} {
+		w := newWorld(t, func(c *Config) { c.EvictionPolicy = policy })
+		n := w.addNode(400, wire.NodeStatus{})
+		w.fill("hot", 100)
+		w.fill("cold", 300)
+		for i := range 100 {
+			found := w.lookup(fmt.Sprint("hot", i), true)
+			use := wire.Use{Entry: found.Entry, Counter: found.Version.Counter}
+			require.NoError(t, w.Report(w.now, &wire.Report{Tenant: object.DefaultTenant, Uses: []wire.Use{use}}))
+		}
+		w.settle()
+		lessons := w.policy.Lessons()
+		w.succeed(slices.Collect(w.Snapshot()))
+		require.Equal(t, lessons, w.policy.Lessons())
+		require.False(t, w.has("hot0"), "no node has confirmed it")
+
+		w.rejoin(n)
+		w.fill("new", 100)
+		kept := 0
+		for i := range 100 {
+			if w.has(fmt.Sprint("hot", i)) {
+				kept++
+			}
+		}
+		require.GreaterOrEqual(t, kept, 95, policy) // it would be 75, in the order of the inventory
+		w.settle()
+		w.audit()
+	}
+}

@@ -1,0 +1,32 @@
+package master
+
+import (
+	"log/slog"
+	"time"
+)
+
+// SnapshotConfig says what a master keeps on its disk.
+type SnapshotConfig struct {
+	// Dir, if set, has the snapshots and, unless etcd does, the journal.
+	Dir      string
+	Interval time.Duration // 0 takes none
+	Keep     int
+	Restore  bool
+}
+
+func (m *reign) snapshot() {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	if m.ended() {
+		return
+	}
+	start, metrics := time.Now(), m.Master.metrics
+	if err := m.snapshots.Save(m.catalog.Issue(), m.catalog.Snapshot(), m.config.Snapshots.Keep); err != nil {
+		metrics.failedSnapshots.Inc()
+		slog.Error("can't take a snapshot", "cause", err)
+		return
+	}
+	metrics.snapshots.Inc()
+	metrics.snapshotTimes.Observe(float64(time.Since(start).Milliseconds()))
+	slog.Info("took a snapshot", "in", time.Since(start).Round(time.Millisecond))
+}
