@@ -248,10 +248,10 @@ func TestGolden(t *testing.T) {
 	n.put(300, 1, 2, 3)
 	n.delete(2)
 	for _, path := range []string{n.files(dataSuffix)[0], n.files(metaSuffix)[0], n.dir.join(stateName)} {
-		pagetest.CheckGolden(t, path)
+		pagetest.CheckGolden(t, pagetest.GoldenBuckets, path)
 	}
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata")))
+	require.NoError(t, os.CopyFS(dir, os.DirFS(pagetest.GoldenBuckets)))
 	n = startNode(t, Config{Dir: dir})
 	n.serves(1, 3)
 	require.Equal(t, pagetest.Version(3), n.Synced())

@@ -135,7 +135,7 @@ func TestGolden(t *testing.T) {
 	dir, o := tree{vfs.Default, t.TempDir()}, pagetest.Object(1, 300)
 	require.NoError(t, dir.write(o))
 	path := dir.path(pagetest.Version(1))
-	pagetest.CheckGolden(t, path)
+	pagetest.CheckGolden(t, pagetest.GoldenShared, path)
 	require.Equal(t, "a72", filepath.Base(filepath.Dir(path)))
 	info, err := os.Stat(path)
 	require.NoError(t, err)

@@ -19,7 +19,7 @@ import (
 )
 
 // Rewrite says that golden files are to be made anew.
-var Rewrite = flag.Bool("rewrite", false, "rewrite the golden files in testdata")
+var Rewrite = flag.Bool("rewrite", false, "rewrite the golden files")
 
 // Sizes lie around each boundary in the layout.
 var Sizes = []uint64{1, 7, 4095, 4096, 4097, 65535, 65536, 65537, 512 << 10, 2<<20 - 1, 2 << 20, 2<<20 + 1, 5<<20 + 123}
@@ -112,13 +112,19 @@ func FlipBit(t *testing.T, path string, offset int) {
 	require.NoError(t, os.WriteFile(path, data, 0o666))
 }
 
-// CheckGolden holds the file at path to its namesake in testdata.
-func CheckGolden(t *testing.T, path string) {
+// The directories of golden files, from that of their package.
+const (
+	GoldenBuckets = "../../tests/golden/bucket"
+	GoldenShared  = "../../tests/golden/sharedfs"
+)
+
+// CheckGolden holds the file at path to its namesake in a directory.
+func CheckGolden(t *testing.T, dir, path string) {
 	got, err := os.ReadFile(path)
 	require.NoError(t, err)
-	golden := filepath.Join("testdata", filepath.Base(path))
+	golden := filepath.Join(dir, filepath.Base(path))
 	if *Rewrite {
-		require.NoError(t, os.MkdirAll("testdata", 0o777))
+		require.NoError(t, os.MkdirAll(dir, 0o777))
 		require.NoError(t, os.WriteFile(golden, got, 0o666))
 	}
 	want, err := os.ReadFile(golden)
