@@ -8,6 +8,7 @@ import (
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 
@@ -211,8 +212,8 @@ func (l *link) tellInventory() error {
 		defer func() { news = wire.News{} }()
 		return l.send(&news)
 	}
-	if err := l.memory.walk(func(_ object.Version, held resident) {
-		addChange(&news, wire.Change{Stamp: held.stamp}, held.meta)
+	if err := l.memory.walk(func(id slab.ID) {
+		addChange(&news, wire.Change{Stamp: l.memory.objects.At(id).stamp}, l.memory.objects.meta(id))
 	}, flush); err != nil {
 		return err
 	}

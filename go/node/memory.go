@@ -1,13 +1,14 @@
 package node
 
 import (
-	"strings"
 	"sync"
 	"time"
 
 	"mooncake_go/go/guest"
+	"mooncake_go/go/index"
 	"mooncake_go/go/object"
 	"mooncake_go/go/segment"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 
@@ -26,7 +27,7 @@ type memory struct {
 
 	mu      sync.Mutex
 	writes  map[object.Version]write
-	objects map[object.Version]resident
+	objects residents
 	// No write older than this will be confirmed.
 	oldestWrite object.Version
 	reapedAt    time.Time
@@ -42,13 +43,8 @@ type write struct {
 	dropped bool // but its writers have not stopped
 }
 
-type resident struct {
-	stamp object.Stamp
-	meta  string // an object.Meta's encoding
-}
-
 func newMemory(config *Config) (m *memory, err error) {
-	m = &memory{writes: map[object.Version]write{}, objects: map[object.Version]resident{}}
+	m = &memory{writes: map[object.Version]write{}}
 	m.segment, err = newSegment(config)
 	return m, err
 }
@@ -61,6 +57,9 @@ func (m *memory) open(d guest.Deadline, objects []wire.WriteObject) wire.Stamps 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i, o := range objects {
+		if i%index.WarmBatch == 0 {
+			m.objects.warm(objects[i:])
+		}
 		if o.Version.Before(m.oldestWrite) || !m.begin(o.Version) {
 			opened.Codes[i] = object.Stale
 			continue
@@ -72,8 +71,7 @@ func (m *memory) open(d guest.Deadline, objects []wire.WriteObject) wire.Stamps 
 
 // begin records a write, unless its version is here already.
 func (m *memory) begin(version object.Version) bool {
-	_, writing := m.writes[version]
-	if _, held := m.objects[version]; held || writing {
+	if _, writing := m.writes[version]; writing || m.objects.find(version) != slab.None {
 		return false
 	}
 	m.writes[version] = write{writers: 1}
@@ -185,12 +183,12 @@ func (m *memory) confirm(version object.Version, meta string) bool {
 
 func (m *memory) keep(version object.Version, meta string) bool {
 	w := m.writes[version]
-	if !w.sealed || m.closed {
+	if !w.sealed || m.closed || len(meta) > index.MaxTextBytes {
 		m.dropWrite(version)
 		return false
 	}
 	delete(m.writes, version)
-	m.objects[version] = resident{w.stamp, strings.Clone(meta)}
+	m.objects.add(version, w.stamp, meta)
 	return true
 }
 
@@ -198,12 +196,16 @@ func (m *memory) keep(version object.Version, meta string) bool {
 func (m *memory) drop(version object.Version) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if held, ok := m.objects[version]; ok {
-		delete(m.objects, version)
-		m.free(held.stamp)
+	if id := m.objects.find(version); id != slab.None {
+		m.erase(id)
 	} else {
 		m.dropWrite(version)
 	}
+}
+
+func (m *memory) erase(id slab.ID) {
+	m.free(m.objects.At(id).stamp)
+	m.objects.Delete(id)
 }
 
 func (m *memory) dropWrite(version object.Version) {
@@ -247,13 +249,14 @@ func (m *memory) reap(oldestWrite object.Version) {
 
 // walk calls visit, under the lock, for each object that is there throughout.
 // Between batches it unlocks and calls pause, whose error ends the walk.
-func (m *memory) walk(visit func(object.Version, resident), pause func() error) (err error) {
+func (m *memory) walk(visit func(slab.ID), pause func() error) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	count := 0
-	for version, held := range m.objects {
-		visit(version, held)
-		if count++; count%objectsPerHold == 0 {
+	for id := slab.ID(1); id <= m.objects.Last(); id++ {
+		if m.objects.Has(id) {
+			visit(id)
+		}
+		if id%objectsPerHold == 0 {
 			m.mu.Unlock()
 			err = pause()
 			if m.mu.Lock(); err != nil {
@@ -266,10 +269,7 @@ func (m *memory) walk(visit func(object.Version, resident), pause func() error) 
 
 // clear erases every object.
 func (m *memory) clear() {
-	_ = m.walk(func(version object.Version, held resident) {
-		delete(m.objects, version)
-		m.free(held.stamp)
-	}, func() error { return nil })
+	_ = m.walk(m.erase, func() error { return nil })
 }
 
 // close erases every object, and refuses new ones.

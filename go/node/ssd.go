@@ -5,6 +5,7 @@ import (
 
 	"mooncake_go/go/bucket"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/transport"
 )
 
@@ -58,15 +59,16 @@ func (n *Node) DetachSSD() error {
 func (m *memory) lend(version object.Version) (bucket.Object, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	held, ok := m.objects[version]
-	if !ok {
+	id := m.objects.find(version)
+	if id == slab.None {
 		return bucket.Object{}, false
 	}
+	held := m.objects.At(id)
 	size := m.segment.Size(held.stamp)
 	allocation, _ := m.segment.Find(held.stamp, size)
 	payload, _ := allocation.Append(nil, object.Range{Length: size})
 	sums := append([]uint64(nil), allocation.Sums...)
-	return bucket.Object{Meta: held.meta, Sums: sums, Payload: payload, Intact: allocation.Intact}, true
+	return bucket.Object{Meta: m.objects.meta(id), Sums: sums, Payload: payload, Intact: allocation.Intact}, true
 }
 
 // offload needs no answer for an object that is gone: the master knows, or is about to.

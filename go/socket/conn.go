@@ -27,10 +27,7 @@ const (
 	// bufferBytes lets a small reply and its payload arrive in one system
 	// call. Of a large payload, no more than this is copied twice.
 	bufferBytes = 8 << 10
-	// A buffer that one frame grew past these is dropped. A server has many more of them.
-	idleBufferBytes   = 1 << 20
-	servedBufferBytes = 32 << 10
-	maxVectors        = 1024 // IOV_MAX
+	maxVectors  = 1024 // IOV_MAX
 )
 
 type pollable interface {
@@ -53,8 +50,10 @@ type Conn struct {
 	closed  bool
 	release func() bool // ends what EndWith began
 
-	buffer   []byte
-	buffered []byte // the unread part of buffer
+	own      [bufferBytes]byte
+	buffer   []byte  // own, or a longer one for one frame
+	borrowed *[]byte // buffer, if it is to be given back
+	buffered []byte  // the unread part of buffer
 	in, out  direction
 }
 
@@ -75,7 +74,8 @@ type direction struct {
 
 func newConn(fd int) *Conn {
 	guest.Own(fd)
-	c := &Conn{fd: fd, buffer: make([]byte, bufferBytes)}
+	c := &Conn{fd: fd}
+	c.buffer = c.own[:]
 	c.in.init(unix.SYS_RECVMSG)
 	c.out.init(unix.SYS_SENDMSG)
 	return c
@@ -170,36 +170,6 @@ func (c *Conn) Peek(n int) ([]byte, error) {
 		c.buffered = c.buffered[:have+c.in.moved]
 	}
 	return c.buffered[:n], nil
-}
-
-// makeRoom leaves space behind the buffered bytes. The buffer grows only as
-// bytes arrive, so a peer can't claim memory by announcing a long frame.
-func (c *Conn) makeRoom(want int) {
-	have := len(c.buffered)
-	switch {
-	case have <= bufferBytes && want <= bufferBytes && len(c.buffer) > c.IdleBufferBytes():
-		c.resize(bufferBytes)
-	case have == len(c.buffer):
-		c.resize(min(4*have, want+bufferBytes))
-	case have > 0 && have < cap(c.buffered):
-		return
-	}
-	c.buffered = c.buffer[:copy(c.buffer, c.buffered)]
-}
-
-// IdleBufferBytes is the most that a buffer of c's should keep between frames.
-func (c *Conn) IdleBufferBytes() int {
-	if c.server != nil {
-		return servedBufferBytes
-	}
-	return idleBufferBytes
-}
-
-func (c *Conn) resize(size int) {
-	if c.server != nil {
-		c.server.buffers.charge(c, max(size-servedBufferBytes, 0), c.Close)
-	}
-	c.buffer = make([]byte, size)
 }
 
 // Next is Peek, and steps over the bytes.

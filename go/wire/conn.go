@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 
@@ -64,22 +65,42 @@ type Conn struct {
 	body    []byte
 	reader  bytes.Reader
 	decoder *msgpack.Decoder
-	queued  bytes.Buffer
+	queued  *outgoing // nil while there is nothing to flush
+}
+
+// outgoing is frames on their way out. An idle connection has none.
+type outgoing struct {
+	bytes.Buffer
 	encoder *msgpack.Encoder
 }
 
+const maxSpareBytes = 1 << 20
+
+var spareOutgoing = sync.Pool{New: func() any {
+	o := new(outgoing)
+	o.encoder = msgpack.NewEncoder(&o.Buffer)
+	o.encoder.UseCompactInts(true)
+	return o
+}}
+
 func newConn(s *socket.Conn) *Conn {
 	c := &Conn{Conn: s, limit: maxHandshakeBytes}
-	c.decoder, c.encoder = msgpack.NewDecoder(&c.reader), msgpack.NewEncoder(&c.queued)
-	c.encoder.UseCompactInts(true)
+	c.decoder = msgpack.NewDecoder(&c.reader)
 	return c
+}
+
+func (c *Conn) queuedBytes() int {
+	if c.queued == nil {
+		c.queued = spareOutgoing.Get().(*outgoing)
+	}
+	return c.queued.Len()
 }
 
 // Queue adds a frame to those that the next Flush sends.
 func (c *Conn) Queue(kind Kind, message any) error {
-	start := c.queued.Len()
+	start := c.queuedBytes()
 	c.queued.Write([]byte{0, 0, 0, 0, byte(kind)})
-	err := c.encoder.Encode(message)
+	err := c.queued.encoder.Encode(message)
 	length := c.queued.Len() - start - headerBytes
 	if err == nil && length > MaxFrameBytes {
 		err = object.OverLimit("a frame's length", uint64(length), "MaxFrameBytes", MaxFrameBytes)
@@ -94,15 +115,16 @@ func (c *Conn) Queue(kind Kind, message any) error {
 
 // Flush sends the queued frames and then payload. For more, see socket.Conn.Write.
 func (c *Conn) Flush(payload object.Buffers, more bool) error {
-	return c.flush(c.queued.Len(), payload, more)
+	return c.flush(c.queuedBytes(), payload, more)
 }
 
 // flush sends the queued frames, with payload after their first bytes.
 func (c *Conn) flush(first int, payload object.Buffers, more bool) error {
 	err := c.Write(c.queued.Bytes()[:first], payload, c.queued.Bytes()[first:], more)
-	if c.queued.Reset(); c.queued.Cap() > 2*c.IdleBufferBytes() {
-		c.queued = bytes.Buffer{}
+	if c.queued.Reset(); c.queued.Cap() <= maxSpareBytes {
+		spareOutgoing.Put(c.queued)
 	}
+	c.queued = nil
 	return err
 }
 
@@ -111,7 +133,7 @@ func (c *Conn) Send(kind Kind, message any) error { return c.SendAfter(nil, kind
 
 // SendAfter sends the queued frames, payload and one more frame, in one system call.
 func (c *Conn) SendAfter(payload object.Buffers, kind Kind, message any) error {
-	first := c.queued.Len()
+	first := c.queuedBytes()
 	if err := c.Queue(kind, message); err != nil {
 		return err
 	}

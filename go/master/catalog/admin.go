@@ -3,8 +3,8 @@ package catalog
 import (
 	"iter"
 
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 )
 
 // scan yields what collect makes of the objects, a stretch at a time and with

@@ -16,10 +16,10 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"mooncake_go/go/master/index"
+	"mooncake_go/go/index"
 	"mooncake_go/go/master/retention"
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 

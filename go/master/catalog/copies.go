@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 

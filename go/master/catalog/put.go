@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
-	"mooncake_go/go/master/index"
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/index"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 

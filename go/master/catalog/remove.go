@@ -3,9 +3,9 @@ package catalog
 import (
 	"time"
 
-	"mooncake_go/go/master/index"
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/index"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 

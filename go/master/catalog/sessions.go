@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"mooncake_go/go/master/index"
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/index"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"mooncake_go/go/master/retention"
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 )
 
 // restoredTTL is how long nodes have to confirm the objects of a snapshot.

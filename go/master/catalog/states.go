@@ -4,8 +4,8 @@ import (
 	"container/heap"
 
 	"mooncake_go/go/master/retention"
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 )
 
 // A state is how an object stands toward eviction from memory.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"mooncake_go/go/master/index"
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/index"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 )
 
 // A tenant is a namespace, with its own quota and counters.

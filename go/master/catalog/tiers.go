@@ -1,8 +1,8 @@
 package catalog
 
 import (
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 

@@ -1,6 +1,6 @@
 package retention
 
-import "mooncake_go/go/master/slab"
+import "mooncake_go/go/slab"
 
 const (
 	// ghostsPerObject leaves the table room to reach the horizon. It costs 64

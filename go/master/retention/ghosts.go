@@ -3,7 +3,7 @@ package retention
 import (
 	"math/bits"
 
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/slab"
 )
 
 // A bucket fills one cache line. Zero marks a free slot.

@@ -3,7 +3,7 @@ package retention
 import (
 	"math"
 
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/slab"
 )
 
 // A Memory carries what a policy knows across a restart. A new policy is given

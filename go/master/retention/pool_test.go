@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 )
 
 // A pool drives a policy as the catalog does.

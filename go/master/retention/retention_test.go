@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"mooncake_go/go/master/slab"
 	"mooncake_go/go/object"
+	"mooncake_go/go/slab"
 )
 
 var policies = []string{Default, "lru"}

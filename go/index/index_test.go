@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/slab"
 )
 
 func TestATableActsAsAMap(t *testing.T) {

@@ -5,7 +5,7 @@ package index
 import (
 	"encoding/binary"
 
-	"mooncake_go/go/master/slab"
+	"mooncake_go/go/slab"
 )
 
 // A shard grows by itself, so the longest pause is 1/4096 of a rehash.
@@ -13,6 +13,9 @@ const (
 	shardBits = 12
 	minSlots  = 8
 )
+
+// MaxTextBytes bounds the text of a name.
+const MaxTextBytes = chunkBytes / 2
 
 // WarmBatch is how many hashes one Warm takes.
 const WarmBatch = 64
@@ -54,17 +57,21 @@ func (t *Table[T]) shardOf(hash uint64) *shard { return &t.shards[hash>>(64-shar
 
 // Find returns the ID of name, or slab.None.
 func (t *Table[T]) Find(name Name) slab.ID {
-	s := t.shardOf(name.Hash)
+	return t.FindFunc(name.Hash, func(id slab.ID) bool {
+		text := t.texts.bytes(t.rows.At(id).text)
+		return binary.LittleEndian.Uint16(text) == name.Scope && string(text[2:]) == name.Text
+	})
+}
+
+// FindFunc returns the ID that was added with hash and that matches, or slab.None.
+func (t *Table[T]) FindFunc(hash uint64, matches func(slab.ID) bool) slab.ID {
+	s := t.shardOf(hash)
 	if s.count == 0 {
 		return slab.None
 	}
-	tag, mask := uint32(name.Hash), uint32(len(s.slots)-1)
+	tag, mask := uint32(hash), uint32(len(s.slots)-1)
 	for at := tag & mask; s.slots[at].id != slab.None; at = (at + 1) & mask {
-		if s.slots[at].tag != tag {
-			continue
-		}
-		text := t.texts.bytes(t.rows.At(s.slots[at].id).text)
-		if binary.LittleEndian.Uint16(text) == name.Scope && string(text[2:]) == name.Text {
+		if s.slots[at].tag == tag && matches(s.slots[at].id) {
 			return s.slots[at].id
 		}
 	}
