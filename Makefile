@@ -14,7 +14,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooncake_go
 PEER := $(CACHE)/mooncake-$(shell { $(PYTHON) -V; cat tests/compat/requirements.txt; } \
 	| sha256sum | cut -c1-12)
 
-.PHONY: demo etcd install test test-go test-python test-compat lint lint-go lint-python format wheel clean
+.PHONY: demo etcd install test test-go test-python test-compat test-rdma lint lint-go lint-python format wheel clean
 
 demo: install
 	$(BIN)/mooncake-go replay
@@ -36,6 +36,9 @@ test-python: install .venv/.group-test
 
 test-compat: install .venv/.group-test $(PEER)/.created
 	PEER_ENVIRONMENT=$(PEER) $(BIN)/python -m pytest tests/compat
+
+test-rdma: install .venv/.group-test
+	$(MAKE) --jobs=2 --output-sync -f tests/rdma/Makefile
 
 lint: lint-go lint-python
 

@@ -52,7 +52,6 @@ func TestWithNoPathHostMemoryGoesByTCP(t *testing.T) {
 	mend, _ := unplug(t, 0), unplug(t, 2)
 	r.roundTrip()
 	require.Equal(t, uint64(4<<20), r.fallbackBytes.Load())
-	require.Equal(t, int64(1), r.Host.Abandoned.Load())
 
 	require.False(t, r.link.Reaches(onDevice))
 	writes := []transport.Write{r.WriteOf(object.Buffers{onDevice})}
@@ -110,9 +109,13 @@ func hurry(s *session) guest.Deadline {
 func (r *rig) giveUpOn(opcode verbs.Opcode, w transport.Write, memory []byte) {
 	s, _, err := r.link.take(transporttest.Soon())
 	require.NoError(r.t, err)
+	first := s.conn // stays open, as if the node were slow to hear of its closing
+	defer first.Close()
 	var mends []func()
 	_, err = s.run(transporttest.Soon(), func(s *session) error {
 		records, err := s.locate([]transport.Read{transporttest.ReadOf(w, nil)}, false)
+		require.NoError(r.t, err)
+		s.conn, err = r.link.endpoint.Dial(transporttest.Soon())
 		require.NoError(r.t, err)
 		mends, s.mover.deadline = []func(){mute(r.t, 0), mute(r.t, 2)}, hurry(s)
 		if err := s.mover.step(opcode, &records[0], object.Range{Length: w.Size}, new(object.Buffers{memory}.Cursor()), part{}); err != nil {

@@ -47,6 +47,8 @@ func (t gidTable) has(g *gid) bool {
 	return now != nil && now.address == g.address && now.kind == g.kind
 }
 
+const topMerit = 3
+
 // merit prefers an address that routers will carry.
 func (g *gid) merit() int {
 	switch address := g.address.Unmap(); {
@@ -57,7 +59,7 @@ func (g *gid) merit() int {
 	case address.Is6():
 		return 2
 	}
-	return 3
+	return topMerit
 }
 
 var errNoAddress = errors.New("its port has no address")
@@ -69,7 +71,7 @@ func (t gidTable) choose(asked *uint8, ethernet bool) (best *gid, err error) {
 			return nil, fmt.Errorf("%w at index %d (MC_GID_INDEX)", errNoAddress, *asked)
 		}
 	}
-	for index := 0; asked == nil && index < min(t.length, 256); index++ {
+	for index := 0; asked == nil && index < min(t.length, 256) && (best == nil || best.merit() < topMerit); index++ {
 		if g := t.entry(uint8(index)); g != nil && (best == nil || g.merit() > best.merit()) {
 			best = g
 		}

@@ -134,6 +134,13 @@ func (m *mover) abandon(l *lane, cause error) error {
 		return err
 	}
 	m.session.link.giveUp(l.path, cause)
+	// Lanes that share the fault should find it together, not each in its turn.
+	for _, other := range m.session.lanes {
+		if len(other.batches) == 0 && len(m.free) > 0 {
+			b := m.takeBatch()
+			b.requests, other.batches = append(b.requests, m.touch(wire.TableOffset)), append(other.batches, b)
+		}
+	}
 	for _, b := range l.batches {
 		if err := m.assign(b); err != nil {
 			return err
@@ -206,21 +213,15 @@ func (m *mover) inquire() error {
 	}
 	m.inquiredAt = time.Now()
 	for _, l := range slices.Clone(m.session.lanes) {
-		if cause := l.diagnose(node); cause != nil {
+		cause := l.checkPorts(node)
+		if cause == nil && l.silence() > lanePatience {
+			cause = errLaneSilent
+		}
+		if cause != nil {
 			if err := m.abandon(l, cause); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-func (l *lane) diagnose(node *wire.Survey) error {
-	if !slices.ContainsFunc(node.NICs, func(n wire.NIC) bool { return n.Name == l.remote }) {
-		return fmt.Errorf("at the node: %w", errPortDown)
-	} else if l.silence() > lanePatience {
-		return errLaneSilent
-	}
-	_, err := l.local.describe()
-	return err
 }

@@ -79,6 +79,9 @@ func (l *Link) closeIdle() {
 // use lends a session to call. One that broke while idle is replaced, as in
 // wire.Pool, so call must be safe to repeat.
 func (l *Link) use(d guest.Deadline, call func(*session) error) error {
+	if err := d.Expired(); err != nil {
+		return err
+	}
 	for {
 		if _, stranded := l.currentPaths(); stranded {
 			return errNoPath
@@ -212,6 +215,12 @@ func (l *Link) review() {
 	var node *wire.Survey
 	if l.pool.Use(l.probeDeadline(), func(c *wire.Conn) (err error) { node, err = survey(c); return err }) != nil {
 		return
+	}
+	paths, _ := l.currentPaths()
+	for _, p := range paths {
+		if err := p.checkPorts(node); err != nil {
+			l.giveUp(p, err)
+		}
 	}
 	locals, broken := l.fabric.up(), map[path]bool{}
 	for !l.closed.Load() {

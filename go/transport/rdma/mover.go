@@ -95,8 +95,18 @@ func (m *mover) reserve(length uint64) error {
 			return err
 		}
 	}
-	m.filling, m.free = m.free[len(m.free)-1], m.free[:len(m.free)-1]
+	m.filling = m.takeBatch()
 	return nil
+}
+
+func (m *mover) takeBatch() (b *batch) {
+	b, m.free = m.free[len(m.free)-1], m.free[:len(m.free)-1]
+	return b
+}
+
+// touch is a read of one byte that nobody wants.
+func (m *mover) touch(remote uint64) request {
+	return request{verbs.Read, &m.scratch.region, verbs.Address(m.scratch.sink()), remote, 1}
 }
 
 // add copies between an offset of the segment and local memory, within what was reserved.
@@ -176,7 +186,7 @@ func (m *mover) flush() error {
 	// A write completes once the far NIC has it. A read behind it completes
 	// only once it is in memory, where the node and other NICs see it.
 	if last := b.requests[len(b.requests)-1]; last.opcode == verbs.Write {
-		b.requests = append(b.requests, request{verbs.Read, &m.scratch.region, verbs.Address(m.scratch.sink()), last.remote, 1})
+		b.requests = append(b.requests, m.touch(last.remote))
 	}
 	if b.isPayload() {
 		m.bouncing += uint64(len(b.slot))

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"cmp"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -16,6 +17,15 @@ type path struct {
 }
 
 func (p path) String() string { return p.local.name + " to " + p.remote }
+
+// checkPorts returns why one of p's ends is down, if one is.
+func (p path) checkPorts(node *wire.Survey) error {
+	if !slices.ContainsFunc(node.NICs, func(n wire.NIC) bool { return n.Name == p.remote }) {
+		return fmt.Errorf("at the node: %w", errPortDown)
+	}
+	_, err := p.local.describe()
+	return err
+}
 
 // canReach reports whether the two speak the same protocol.
 func (n localNIC) canReach(peer wire.NIC) bool {

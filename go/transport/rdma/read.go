@@ -3,7 +3,6 @@ package rdma
 import (
 	"errors"
 	"runtime"
-	"slices"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
@@ -27,33 +26,12 @@ func plan(total uint64) (sessions int, shareBytes uint64) {
 	return sessions, min(max(total/uint64(sessions), minShareBytes), maxShareBytes)
 }
 
-// only calls do with the items that it is for, if there are any, and keeps what it makes of them.
-func only[T any](items []T, isFor func(T) bool, do func([]T)) {
-	if !slices.ContainsFunc(items, isFor) {
-		return
-	} else if !slices.ContainsFunc(items, func(item T) bool { return !isFor(item) }) {
-		do(items)
-		return
-	}
-	var own []T
-	var positions []int
-	for i, item := range items {
-		if isFor(item) {
-			own, positions = append(own, item), append(positions, i)
-		}
-	}
-	do(own)
-	for j, i := range positions {
-		items[i] = own[j]
-	}
-}
-
 // Read implements transport.Link.
 func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
-	only(reads, func(r transport.Read) bool { return !transport.OnDisk(r) }, func(inMemory []transport.Read) {
+	transport.OnSome(reads, func(r *transport.Read) bool { return !transport.OnDisk(*r) }, func(inMemory []transport.Read) {
 		l.spread(d, inMemory, (*session).read, l.Link.Read)
 	})
-	only(reads, transport.OnDisk, func(onDisk []transport.Read) { l.Link.Read(d, onDisk) })
+	transport.OnSome(reads, func(r *transport.Read) bool { return transport.OnDisk(*r) }, func(onDisk []transport.Read) { l.Link.Read(d, onDisk) })
 }
 
 // spread shares reads or patches among sessions, and leaves to TCP what finds no path.
@@ -65,7 +43,7 @@ func (l *Link) spread(d guest.Deadline, items []transport.Read,
 		err := l.use(d, func(s *session) error { return byRDMA(s, share) })
 		if errors.Is(err, errNoPath) {
 			transport.FailReads(share, transport.ErrIndirect)
-			only(share, func(r transport.Read) bool { return !r.OnDevice }, func(onHost []transport.Read) {
+			transport.OnSome(share, func(r *transport.Read) bool { return !r.OnDevice }, func(onHost []transport.Read) {
 				l.fabric.fallbackBytes.Add(transport.ReadBytes(onHost))
 				transport.FailReads(onHost, nil)
 				byTCP(d, onHost)
@@ -81,7 +59,7 @@ func (s *session) read(reads []transport.Read) error {
 	// A checksum taken in the caller's memory also fails if the caller's
 	// buffers overlap. A replica is blamed only for what arrives in ours.
 	if s.mover.bounceAll = true; err == nil {
-		only(reads, func(r transport.Read) bool { return errors.Is(r.Err, object.Corrupt) }, func(suspects []transport.Read) {
+		transport.OnSome(reads, func(r *transport.Read) bool { return errors.Is(r.Err, object.Corrupt) }, func(suspects []transport.Read) {
 			err = s.readOnce(suspects)
 		})
 	}

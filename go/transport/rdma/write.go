@@ -23,7 +23,11 @@ func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
 	}
 	sessions, shareBytes := plan(total)
 	shares := transport.Shares(writes, shareBytes, transport.WriteBytes)
-	if err := guest.Parallel(d, sessions, len(shares), func(i int) { l.writeShare(d, shares[i]) }); err != nil {
+	if err := transport.Spread(d, sessions, shares, func(share []transport.Write, ended error) {
+		if transport.FailWrites(share, ended); ended == nil {
+			l.writeShare(d, share)
+		}
+	}); err != nil {
 		transport.FailWrites(writes, err)
 	}
 }
@@ -32,7 +36,7 @@ func (l *Link) writeShare(d guest.Deadline, writes []transport.Write) {
 	err := l.use(d, func(s *session) error { return s.write(writes) })
 	if errors.Is(err, errNoPath) {
 		transport.FailWrites(writes, transport.ErrIndirect)
-		only(writes, func(w transport.Write) bool { return !w.OnDevice }, func(onHost []transport.Write) {
+		transport.OnSome(writes, func(w *transport.Write) bool { return !w.OnDevice }, func(onHost []transport.Write) {
 			l.fabric.fallbackBytes.Add(transport.WriteBytes(onHost))
 			l.Link.Write(d, onHost)
 		})

@@ -8,7 +8,6 @@ import "C"
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"sync"
 	"syscall"
@@ -152,8 +151,6 @@ type Port struct {
 
 // An MTU is a packet size, as the verbs number them.
 type MTU uint8
-
-func (m MTU) String() string { return fmt.Sprint(128 << m) }
 
 // Port queries a port.
 func (d *Device) Port(number uint8) (Port, error) {

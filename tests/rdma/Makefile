@@ -1,0 +1,14 @@
+# Tests of RDMA on Soft-RoCE, which `make test-rdma` runs from the repository's root. Each target
+# boots an emulated guest. Everything is compiled outside, since the guest is many times slower.
+
+OUT := $(CURDIR)/.tools/rdma
+
+.PHONY: all go python
+all: go python
+
+go:
+	go test ./go/transport/rdma/verbs
+	go test -count=1 -exec $(CURDIR)/tests/rdma-vm ./go/transport/rdma $(GO_TEST_FLAGS)
+
+python:
+	tests/rdma-vm .venv/bin/python -m pytest -p no:cacheprovider --timeout=300 tests/rdma $(PYTEST_FLAGS)

@@ -1,0 +1,159 @@
+"""Stores and nodes in different processes, with Soft-RoCE between them."""
+
+import contextlib
+import mmap
+import os
+import random
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import mooncake_go as mg
+from support import CLI, KIB, LOOPBACK, MIB, Cluster, eventually, metric, python, run
+
+OURS, THEIRS = "rxe0,rxe2", "rxe1,rxe3"
+POOL = 8 * MIB
+# Processes share memory if they see the same boot ID.
+ON_ANOTHER_HOST = (
+    *("unshare", "--mount", "sh", "-ec"),
+    'mount --bind /proc/version /proc/sys/kernel/random/boot_id; exec "$@"',
+    "sh",
+)
+WITH_LOW_MEMLOCK = ("prlimit", f"--memlock={20 * MIB}", "setpriv", "--bounding-set=-ipc_lock")
+
+
+@pytest.fixture(scope="module")
+def master(tmp_path_factory):
+    """A master whose one node is another process, and seems to be on another host."""
+    with contextlib.ExitStack() as stack:
+        master = stack.enter_context(mg.Master(default_kv_lease_ttl=100))
+        cluster = Cluster(stack)
+        cluster.http_address = master.http_address
+        flags = {
+            "master_server_address": master.address,
+            "host": f"{LOOPBACK}:0",
+            "global_segment_size": POOL,
+            "ssd_path": tmp_path_factory.mktemp("ssd"),
+            "protocol": "rdma",
+            "device_names": THEIRS,
+        }
+        cluster.spawn([*ON_ANOTHER_HOST, *CLI, "node", *(f"--{k}={v}" for k, v in flags.items())])
+        assert eventually(cluster.nodes, 120)
+        yield master
+
+
+@pytest.fixture
+def store(master):
+    with mg.Store(master.address, protocol="rdma", devices=OURS, timeout=120) as store:
+        yield store
+        store.remove_all()
+
+
+def count(store, name):
+    return metric(store.metrics(), f"mooncake_client_rdma_{name}_total")
+
+
+def noise(size):
+    return random.Random(size).randbytes(size)
+
+
+def test_a_ranged_round_trip_goes_by_rdma(store):
+    value = noise(2 * MIB + 17)
+    assert store.put("kv", value)
+    assert count(store, "written_bytes") == len(value)
+
+    ranges = [(layer * 256 * KIB + 5, 100 * KIB) for layer in range(8)] + [(len(value) - 3, 10)]
+    wanted = b"".join(value[at : at + size] for at, size in ranges)
+    assert store.get("kv", ranges) == wanted
+    assert count(store, "read_bytes") == len(wanted)
+    assert count(store, "fallback_bytes") == 0
+
+
+def test_one_of_two_nics_goes_down(store):
+    value = noise(2 * MIB)
+    store.put("before", value)
+    run(["ip", "link", "set", "veth2", "down"])
+    try:
+        assert store.get("before") == value
+        assert store.put("after", value)
+        assert store.get("after") == value
+    finally:
+        run(["ip", "link", "set", "veth2", "up"])
+    assert count(store, "path_failures") >= 1
+    assert count(store, "read_bytes") == count(store, "written_bytes") == 2 * len(value)
+
+
+def test_objects_on_ssd_are_readable(store):
+    value = noise(300 * KIB)
+    store.put("cold", value)
+    store.put("filler", bytes(POOL))
+    assert [replica.tier for replica in store.stat("cold").replicas] == ["ssd"]
+    assert store.get("cold", [(70 * KIB, 200 * KIB)]) == value[70 * KIB : 270 * KIB]
+
+
+STALLING_WRITER = """
+    import signal, threading
+
+    store = mg.Store(sys.argv[1], protocol="rdma", devices=sys.argv[2], timeout=8)
+
+    def stall_midway():
+        while 'written_bytes_total{nic="rxe0"} 0' in store.metrics():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    threading.Thread(target=stall_midway, daemon=True).start()
+    try:
+        store.put("stalled", bytes(int(sys.argv[3])))
+    except mg.StoreError:
+        print("failed")
+"""
+
+
+def test_a_stalled_writer_cant_spoil_what_took_its_space(cluster, master, store):
+    command = python(STALLING_WRITER, master.address, OURS, POOL)
+    writer = cluster.spawn(command, stdout=subprocess.PIPE)
+    assert os.WIFSTOPPED(os.waitpid(writer.pid, os.WUNTRACED)[1])
+    value = noise(POOL * 3 // 4)
+    assert store.put("next", value, mg.ReplicateConfig(with_hard_pin=True))
+    writer.send_signal(signal.SIGCONT)
+    assert writer.communicate()[0] == "failed\n"
+    assert store.get("next") == value
+    assert count(store, "read_bytes") == len(value)
+    assert store.get("stalled") is None
+
+
+def holds_a_nic():
+    files = [str(fd.resolve()) for fd in Path("/proc/self/fd").iterdir()]
+    return any("infiniband" in held for held in [*files, Path("/proc/self/maps").read_text()])
+
+
+def test_a_registered_buffer_takes_no_copy_even_across_a_fork(store):
+    value, buffer = noise(MIB), mmap.mmap(-1, MIB, mmap.MAP_PRIVATE)
+    store.register_buffer(buffer)
+    buffer[:] = value
+    store.put("kv", buffer)
+    assert holds_a_nic()
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(holds_a_nic())
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    buffer[:] = bytes(MIB)  # This would move a page that was left to be copied on write.
+    assert store.get_into("kv", buffer) == MIB
+    assert buffer[:] == value
+    assert count(store, "bounced_bytes") == 0
+
+
+def test_a_low_memlock_limit_is_named_with_its_fix():
+    script = """
+        try:
+            mg.Store(segment_size="16MB", host="127.0.0.1", protocol="rdma", devices=sys.argv[1])
+        except ValueError as error:
+            print(error)
+    """
+    said = run([*WITH_LOW_MEMLOCK, *python(script, OURS)]).stdout
+    assert "it is 20 MiB, and RDMA must pin 16 MiB for each NIC (2 here)" in said
+    assert "ulimit -l unlimited" in said
