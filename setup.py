@@ -14,6 +14,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, PlatformError
 
 LIBRARY = "libmooncake_go.so"
+SHIM = "libmooncake_go_hixl.so"
 HEADER = Path("include/mooncake_go.h")
 NATIVE = Path("python/mooncake_go/native")
 
@@ -74,11 +75,24 @@ class BuildEngine(build_ext):
         (package / HEADER.parent).mkdir(exist_ok=True)
         shutil.copy(HEADER, package / HEADER)
         shutil.copy(staged, package)
+        self.build_shim(staged.with_name(SHIM))
+
+    def build_shim(self, shim: Path) -> None:
+        """Only protocol "ascend" needs it, and that falls back to TCP without it."""
+        shim.unlink(missing_ok=True)
+        command = shlex.split(os.environ.get("CXX") or "c++")
+        command += ["-std=c++11", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-s"]
+        command += [f"-Wl,-soname,{SHIM}", "go/transport/ascend/shim/shim.cc", "-ldl", "-o", shim]
+        if shutil.which(command[0]) and not subprocess.run(command, check=False).returncode:
+            shutil.copy(shim, self.package_directory())
+        else:
+            self.warn(f"`{command[0]}` can't build {SHIM}, so this package won't use HIXL")
 
     def copy_extensions_to_source(self) -> None:
         """Serves editable installs."""
         super().copy_extensions_to_source()
-        shutil.copy(Path(self.build_temp, LIBRARY), self.package_directory())
+        for library in Path(self.build_temp).glob("libmooncake_go*.so"):
+            shutil.copy(library, self.package_directory())
 
     def package_directory(self) -> Path:
         return Path(self.get_ext_fullpath(self.extensions[0].name)).parent

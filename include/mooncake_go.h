@@ -177,6 +177,11 @@ int32_t mooncake_go_node_open(mooncake_go_call *call, char *settings, mooncake_g
  * paragraph is the short help. */
 int32_t mooncake_go_usage(mooncake_go_call *call, char *daemon, char **text);
 
+/* Checks this host for a store with these settings, of which master, devices,
+ * token and env count. It starts the drivers of GPUs and NPUs. The JSON is a list
+ * of {subject, status, detail, fix}; a status is ok, absent, warning or failed. */
+int32_t mooncake_go_doctor(mooncake_go_call *call, char *settings, char **json);
+
 /* JSON. A master has {address, http_address}. A store or node has {name,
  * master_address, segment_size}, http_address too if it embeds a master, and
  * client_http_address if it has an http_port. */

@@ -53,6 +53,18 @@ func mooncake_go_usage(call *C.mooncake_go_call, daemon *C.char, out **C.char) C
 	})
 }
 
+//export mooncake_go_doctor
+func mooncake_go_doctor(call *C.mooncake_go_call, text *C.char, out **C.char) C.int32_t {
+	return run(call, func() error {
+		var settings store.Settings
+		if err := decodeSettings(text, &settings); err != nil {
+			return err
+		}
+		findings, err := store.Doctor(interruptOf(call), settings)
+		return returnJSON(out, findings, err)
+	})
+}
+
 //export mooncake_go_describe
 func mooncake_go_describe(call *C.mooncake_go_call, handle C.mooncake_go_handle, out **C.char) C.int32_t {
 	return run(call, func() error {

@@ -117,11 +117,12 @@ func Copy(d guest.Deadline, to, from []byte) error {
 		return guest.Contain("a copy", func() error { copy(to, from); return nil })
 	}
 	return on.Stage(d, func(buffer []byte) (err error) {
-		for size := 0; err == nil && len(to) > 0; to, from = to[size:], from[size:] {
-			size = min(len(to), len(buffer))
+		for err == nil && len(to) > 0 {
+			size := min(len(to), len(buffer))
 			if err = f.Copy(ToHost, buffer, object.Buffers{from[:size]}); err == nil {
 				err = f.Copy(FromHost, buffer, object.Buffers{to[:size]})
 			}
+			to, from = to[size:], from[size:]
 		}
 		return err
 	})

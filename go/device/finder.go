@@ -62,6 +62,12 @@ func (r *Registry) Add(memory []byte) error {
 	return nil
 }
 
+// Covers reports whether a piece lies within memory that was added as one.
+func (r *Registry) Covers(piece []byte) bool {
+	in, ok := r.load().find(AddressOf(piece))
+	return ok && uintptr(len(piece)) <= in.end-AddressOf(piece)
+}
+
 // Remove removes and returns the memory that starts at an address, or else nil.
 func (r *Registry) Remove(start uintptr) []byte {
 	r.mu.Lock()

@@ -9,10 +9,15 @@ import (
 )
 
 func newSegment(config *Config) (*segment.Segment, error) {
-	if config.SegmentFile == "" {
-		return segment.New(config.SegmentBytes)
+	if config.SegmentFile != "" {
+		return segment.OverFile(config.SegmentFile, object.Range{Offset: config.SegmentOffset, Length: config.SegmentBytes})
 	}
-	return segment.OverFile(config.SegmentFile, object.Range{Offset: config.SegmentOffset, Length: config.SegmentBytes})
+	if owner, ok := config.Fabric.(transport.MemoryOwner); ok {
+		if memory := owner.ClaimMemory(); memory != nil {
+			return segment.OverMemory(memory)
+		}
+	}
+	return segment.New(config.SegmentBytes)
 }
 
 // offer returns what serves the node's TCP connections, and the name of its fabric, if any.

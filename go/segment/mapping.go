@@ -30,7 +30,8 @@ func fileSize(fd int) uint64 {
 }
 
 // mapView maps a segment. If payload is set the table is new, and is told of it.
-func mapView(tableFD, payloadFD int, payload *object.Range) (_ *View, err error) {
+// Borrowed memory takes the place of the payload's file.
+func mapView(tableFD, payloadFD int, payload *object.Range, borrowed []byte) (_ *View, err error) {
 	protection := unix.PROT_READ
 	if payload != nil {
 		protection |= unix.PROT_WRITE
@@ -51,6 +52,9 @@ func mapView(tableFD, payloadFD int, payload *object.Range) (_ *View, err error)
 	span := object.Range{Offset: v.table[1], Length: v.table[2]}
 	if v.table[0] != tableMagic {
 		return nil, object.Errorf(object.BadVersion, "the segment has a layout that this release can't read")
+	} else if borrowed != nil {
+		v.payload, v.borrowed = borrowed[:span.Length], true
+		return v, nil
 	} else if !span.Within(fileSize(payloadFD)) {
 		return nil, object.Errorf(object.Invalid, "the file ends before offset %d", span.End())
 	}
@@ -63,12 +67,14 @@ func mapView(tableFD, payloadFD int, payload *object.Range) (_ *View, err error)
 }
 
 // Attach maps the files of Segment.Share. The caller may then close them.
-func Attach(tableFD, payloadFD int) (*View, error) { return mapView(tableFD, payloadFD, nil) }
+func Attach(tableFD, payloadFD int) (*View, error) { return mapView(tableFD, payloadFD, nil, nil) }
 
 // Close unmaps the view. Nothing may be using it.
 func (v *View) Close() {
 	_ = unix.Munmap(v.Table())
-	_ = unix.Munmap(v.payload)
+	if !v.borrowed {
+		_ = unix.Munmap(v.payload)
+	}
 }
 
 const (
@@ -78,10 +84,11 @@ const (
 
 // A pageMap has a bit for each stretch of payload that is in this process's
 // page tables. One system call for a stretch saves 512 page faults.
+// Borrowed memory has none.
 type pageMap []atomic.Uint64
 
 func (m pageMap) mapAhead(payload []byte, piece object.Range) {
-	if piece.Length < mapAheadBytes {
+	if piece.Length < mapAheadBytes || m == nil {
 		return
 	}
 	for stretch := piece.Offset / stretchBytes; stretch*stretchBytes < piece.End(); stretch++ {

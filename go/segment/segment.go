@@ -44,7 +44,7 @@ func New(size uint64) (*Segment, error) {
 		return nil, object.Errorf(object.Invalid, "the segment size %s is larger than %s, %s",
 			humanize.IBytes(size), name, humanize.IBytes(limit))
 	}
-	return open(object.Range{Length: size}, func() (int, error) { return createFile("mooncake_go payload", size) })
+	return open(object.Range{Length: size}, nil, func() (int, error) { return createFile("mooncake_go payload", size) })
 }
 
 // OverFile returns a segment whose payload is a span of an existing file, such
@@ -53,7 +53,7 @@ func OverFile(path string, span object.Range) (*Segment, error) {
 	if span.Offset%uint64(os.Getpagesize()) != 0 {
 		return nil, object.Errorf(object.Invalid, "the offset %d is not on a page boundary", span.Offset)
 	}
-	return open(span, func() (int, error) {
+	return open(span, nil, func() (int, error) {
 		fd, err := unix.Open(path, unix.O_RDWR|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return -1, object.Errorf(object.Invalid, "can't open %q: %w", path, err)
@@ -63,7 +63,12 @@ func OverFile(path string, span object.Range) (*Segment, error) {
 	})
 }
 
-func open(payload object.Range, openPayload func() (int, error)) (*Segment, error) {
+// OverMemory returns a segment whose payload is memory that outlives it. It can't be shared.
+func OverMemory(memory []byte) (*Segment, error) {
+	return open(object.Range{Length: uint64(len(memory))}, memory, func() (int, error) { return -1, nil })
+}
+
+func open(payload object.Range, borrowed []byte, openPayload func() (int, error)) (*Segment, error) {
 	size := payload.Length
 	if size < object.Granule {
 		return nil, object.Errorf(object.Invalid, "the segment size %d is below the least, %d bytes", size, object.Granule)
@@ -76,13 +81,15 @@ func open(payload object.Range, openPayload func() (int, error)) (*Segment, erro
 		s.payloadFD, err = openPayload()
 	}
 	if err == nil {
-		s.View, err = mapView(s.tableFD, s.payloadFD, &payload)
+		s.View, err = mapView(s.tableFD, s.payloadFD, &payload, borrowed)
 	}
 	if err != nil {
 		s.closeFiles()
 		return nil, fmt.Errorf("can't create a segment of %s: %w", humanize.IBytes(size), err)
 	}
-	pinPolicy(s.payload)
+	if borrowed == nil {
+		pinPolicy(s.payload)
+	}
 	// Our mapping stays writable, and no later one can be. It takes Linux 5.1.
 	_, _ = unix.FcntlInt(uintptr(s.tableFD), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE)
 	s.space.release(object.Range{Length: size})
@@ -200,6 +207,9 @@ func (s Share) Close() {
 // lock, which the kernel drops with the last descriptor or mapping of it: that
 // is how Attached knows, in any PID namespace, that a writer can write no more.
 func (s *Segment) Share() (Share, error) {
+	if s.borrowed {
+		return Share{}, object.Errorf(object.Unsupported, "the segment is in a fabric's memory")
+	}
 	reopen := func(fd, mode int) (int, error) {
 		return unix.Open(fmt.Sprintf("/proc/self/fd/%d", fd), mode|unix.O_CLOEXEC, 0)
 	}

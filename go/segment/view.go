@@ -43,6 +43,8 @@ type View struct {
 	table   []uint64
 	payload []byte
 	pages   pageMap
+	// borrowed says that the payload is no mapping of ours.
+	borrowed bool
 }
 
 // Payload is all of the segment's payload, for a NIC to register.

@@ -23,7 +23,7 @@ import (
 // orInherited gives a caller that passed no variables those of its process.
 func orInherited(env settings.Env) settings.Env {
 	if env == nil {
-		return settings.Inherited("MOONCAKE_", "MC_", "ASCEND_")
+		return settings.Inherited("MOONCAKE_", "MC_", "ASCEND_", "HCCL_")
 	}
 	return env
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"mooncake_go/go/client"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/transport"
@@ -11,20 +12,25 @@ import (
 
 // fabricVariables are those that the fabrics read.
 type fabricVariables struct {
-	rdma rdmaVariables
+	rdma   rdmaVariables
+	ascend ascendVariables
 }
 
-func (v *fabricVariables) table() settings.Table { return slices.Concat(v.rdma.table()) }
+func (v *fabricVariables) table() settings.Table {
+	return slices.Concat(v.rdma.table(), v.ascend.table())
+}
 
 // An opener opens the fabric of a store. It gives nil if sockets are all there is.
-type opener func() (transport.Fabric, error)
+type opener func(client.Interrupt, *plan) (transport.Fabric, error)
 
 func (s *Settings) fabricOpener(v *fabricVariables) (opener, error) {
 	switch strings.ToLower(s.Protocol) {
 	case "", "tcp":
-		return func() (transport.Fabric, error) { return nil, nil }, nil
+		return func(client.Interrupt, *plan) (transport.Fabric, error) { return nil, nil }, nil
 	case "rdma": // the default of SGLang and vLLM
-		return func() (transport.Fabric, error) { return v.rdma.open(s.Devices) }, nil
+		return func(client.Interrupt, *plan) (transport.Fabric, error) { return v.rdma.open(s.Devices) }, nil
+	case "ascend":
+		return v.ascend.open, nil
 	}
-	return nil, object.Errorf(object.Invalid, `the protocol %q is not supported: use "tcp", which shares memory within a host`, s.Protocol)
+	return nil, object.Errorf(object.Invalid, `the protocol %q is not supported: use "tcp", "rdma" or "ascend"`, s.Protocol)
 }

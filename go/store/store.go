@@ -120,7 +120,7 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 		}
 		p.client.Master.Locate = store.follower.Locate
 	}
-	if store.fabric, err = p.openFabric(); err != nil {
+	if store.fabric, err = p.openFabric(interrupt, &p); err != nil {
 		return nil, err
 	}
 	p.client.Fabric, p.node.Fabric = store.fabric, store.fabric

@@ -24,6 +24,12 @@ type Fabric interface {
 	Close()
 }
 
+// A MemoryOwner is a Fabric whose adapters reach only memory that it has allocated.
+type MemoryOwner interface {
+	// ClaimMemory gives its first caller the memory for a segment, and others nil.
+	ClaimMemory() []byte
+}
+
 // A Service is a node's side of a Fabric.
 type Service interface {
 	// Serve answers a peer's TCP connection until it ends, in place of tcp.Serve.

@@ -110,6 +110,20 @@ func Spread[T any](d guest.Deadline, workers int, shares []T, run func(share T, 
 	})
 }
 
+// SpreadWrites has workers goroutines write shares of about shareBytes. An error fails its share.
+func SpreadWrites(d guest.Deadline, writes []Write, workers int, shareBytes uint64, write func([]Write) error) {
+	if err := Spread(d, workers, Shares(writes, shareBytes, WriteBytes), func(share []Write, err error) {
+		if err == nil {
+			err = write(share)
+		}
+		if err != nil {
+			FailWrites(share, err)
+		}
+	}); err != nil {
+		FailWrites(writes, err)
+	}
+}
+
 // SpreadReads has workers goroutines read shares of about shareBytes, and of
 // less than three times that. A longer read is cut at the boundaries of parts.
 // Each cut checks the stamp for itself, which is as good as checking it last:

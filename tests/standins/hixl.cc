@@ -148,7 +148,10 @@ struct Link {
   std::atomic<bool> broken{false}, closed{false};
   std::thread late;
 
+  Link() { turn("links", 1); }
+
   ~Link() {
+    turn("links", -1);
     closed = true;
     shutdown(fd, SHUT_RDWR);
     if (late.joinable()) late.join();

@@ -66,15 +66,6 @@ func (l *Link) spread(d guest.Deadline, reads []transport.Read, streams int, sha
 	})
 }
 
-func requestOf(d guest.Deadline, reads []transport.Read) *wire.Read {
-	request := &wire.Read{Objects: make([]wire.ReadObject, len(reads)), Timeout: transport.Timeout(d)}
-	for i, r := range reads {
-		request.Objects[i] = wire.ReadObject{Version: r.Version, Stamp: r.Stamp, Size: r.Size, Ranges: uint64(len(r.Ranges))}
-		request.Ranges = append(request.Ranges, r.Ranges...)
-	}
-	return request
-}
-
 // errMismatch is a checksum that failed in the caller's memory. So does a
 // healthy replica's, if the caller's buffers overlap.
 var errMismatch = errors.New("a checksum failed")
@@ -97,7 +88,7 @@ var errFewSums = wire.Malformed("it has too few checksums")
 
 func readBy(receive receiver, d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
 	var preamble wire.Preamble
-	if err := c.Call(wire.KindRead, requestOf(d, reads), &preamble); err != nil {
+	if err := c.Call(wire.KindRead, transport.RequestOf(d, reads), &preamble); err != nil {
 		return err
 	}
 	if len(preamble.Codes) != len(reads) {
@@ -109,22 +100,7 @@ func readBy(receive receiver, d guest.Deadline, c *wire.Conn, reads []transport.
 	if err := receive(transport.NewWatch(d), c, reads, preamble.Sums); err != nil {
 		return err
 	}
-	return receiveVerdicts(c, reads)
-}
-
-func receiveVerdicts(c *wire.Conn, reads []transport.Read) error {
-	var verdicts wire.Outcomes
-	if err := c.Receive(wire.KindReply, &verdicts); err != nil {
-		return err
-	}
-	if len(verdicts.Codes) != len(reads) {
-		return wire.Malformed("it has verdicts on %d reads of %d", len(verdicts.Codes), len(reads))
-	}
-	for i := range reads {
-		// A part that was overwritten fails its checksum too, and is only stale.
-		reads[i].Err = cmp.Or(transport.Verdict(verdicts.Codes[i]), reads[i].Err)
-	}
-	return nil
+	return transport.ReceiveVerdicts(c, reads)
 }
 
 // A burst is the payload of one system call, and the parts that lie whole in it.
@@ -217,17 +193,9 @@ func receiveByParts(watch transport.Watch, c *wire.Conn, reads []transport.Read,
 // Write implements transport.Link.
 func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
 	streams, shareBytes := plan(transport.WriteBytes(writes))
-	shares := transport.Shares(writes, shareBytes, transport.WriteBytes)
-	if err := transport.Spread(d, streams, shares, func(share []transport.Write, err error) {
-		if err == nil {
-			err = l.pool.Use(d, func(c *wire.Conn) error { return write(d, c, share) })
-		}
-		if err != nil {
-			transport.FailWrites(share, err)
-		}
-	}); err != nil {
-		transport.FailWrites(writes, err)
-	}
+	transport.SpreadWrites(d, writes, streams, shareBytes, func(share []transport.Write) error {
+		return l.pool.Use(d, func(c *wire.Conn) error { return write(d, c, share) })
+	})
 }
 
 func write(d guest.Deadline, c *wire.Conn, writes []transport.Write) error {

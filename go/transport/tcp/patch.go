@@ -43,13 +43,13 @@ func patch(d guest.Deadline, c *wire.Conn, patches []transport.Patch) error {
 	for _, p := range patches {
 		payload = p.Into.Append(payload, object.TotalLength(p.Ranges))
 	}
-	if err := c.Queue(wire.KindPatch, requestOf(d, patches)); err != nil {
+	if err := c.Queue(wire.KindPatch, transport.RequestOf(d, patches)); err != nil {
 		return err
 	}
 	if err := c.Flush(payload, false); err != nil {
 		return err
 	}
-	return receiveVerdicts(c, patches)
+	return transport.ReceiveVerdicts(c, patches)
 }
 
 func serveReservation(host transport.Host, c *wire.Conn, kind wire.Kind) error {

@@ -9,9 +9,6 @@ import (
 	"mooncake_go/go/wire"
 )
 
-// maxReadBytes bounds the payload of one request, and so the memory for its checksums.
-const maxReadBytes = 4 * maxShareBytes
-
 // maxDiskReads bounds the files that one request holds open.
 const maxDiskReads = 256
 
@@ -53,26 +50,15 @@ type source struct {
 }
 
 func decodeRead(c *wire.Conn) (*wire.Read, []source, error) {
-	var request wire.Read
-	if err := c.Decode(&request); err != nil {
+	request, err := transport.DecodeRead(c)
+	if err != nil {
 		return nil, nil, err
 	}
-	if len(request.Objects) > wire.MaxFrameKeys {
-		return nil, nil, wire.Malformed("it has more than %d reads (MaxFrameKeys)", wire.MaxFrameKeys)
+	sources := make([]source, len(request.Objects))
+	for i, ranges := range transport.RangesOf(request) {
+		sources[i].ranges = ranges
 	}
-	sources, ranges, total := make([]source, len(request.Objects)), request.Ranges, uint64(0)
-	for i, o := range request.Objects {
-		if o.Ranges > uint64(len(ranges)) || object.CheckSize(o.Size) != nil {
-			return nil, nil, wire.Malformed("read %d has a bad size or too few ranges", i)
-		}
-		sources[i].ranges, ranges = ranges[:o.Ranges], ranges[o.Ranges:]
-		for _, r := range sources[i].ranges {
-			if total += r.Length; !r.Within(o.Size) || total > maxReadBytes {
-				return nil, nil, wire.Malformed("read %d goes past its object's end, or %d bytes in all", i, maxReadBytes)
-			}
-		}
-	}
-	return &request, sources, nil
+	return request, sources, nil
 }
 
 // open finds the object, and returns the checksums of all its parts.

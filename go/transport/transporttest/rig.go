@@ -26,14 +26,17 @@ type Transport struct {
 	SegmentBytes uint64
 	// NewSegment is segment.New by default.
 	NewSegment func(size uint64) (*segment.Segment, error)
+	// Unchecked says that the link reads to a device, where no checksum is verified.
+	Unchecked bool
 }
 
 // A Rig is a host and a link to it, which last as long as their test.
 type Rig struct {
-	Host     *Host
-	Link     transport.Link
-	Stop     func()
-	versions uint64
+	Host      *Host
+	Link      transport.Link
+	Stop      func()
+	versions  uint64
+	unchecked bool
 }
 
 // NewRig serves an empty host, and connects to it.
@@ -43,7 +46,7 @@ func (tr Transport) NewRig(t *testing.T) *Rig {
 	}
 	memory, err := tr.NewSegment(cmp.Or(tr.SegmentBytes, 64<<20))
 	require.NoError(t, err)
-	r := &Rig{Host: &Host{memory: memory, stamps: map[object.Version]object.Stamp{}}}
+	r := &Rig{unchecked: tr.Unchecked, Host: &Host{memory: memory, stamps: map[object.Version]object.Stamp{}}}
 	r.Link, r.Stop = tr.Connect(t, r.Host)
 	t.Cleanup(func() {
 		r.Link.Close()

@@ -138,7 +138,9 @@ func failuresStayWithTheirItem(t *testing.T, r *Rig) {
 	}
 	r.Link.Read(Soon(), reads)
 	require.ErrorIs(t, reads[0].Err, object.Stale)
-	require.ErrorIs(t, reads[1].Err, object.Corrupt)
+	if !r.unchecked {
+		require.ErrorIs(t, reads[1].Err, object.Corrupt)
+	}
 	require.NoError(t, reads[2].Err)
 	require.True(t, bytes.Equal(value, got))
 }

@@ -16,6 +16,7 @@ _COMMANDS = {
     "replay": ("replay", "main", "replay a request trace through a real cluster"),
     "bench": ("bench", "main", "measure a cluster's speed, or what ranged reads save"),
     "status": ("status", "main", "show a cluster's capacity, hit rates, nodes and sessions"),
+    "doctor": ("doctor", "main", "check this host's network, NICs, GPUs and NPUs"),
 }
 
 

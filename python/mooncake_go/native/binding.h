@@ -145,7 +145,7 @@ Method store_put, store_put_from, store_get, store_get_or_empty, store_get_array
 /* control.c */
 Method open_store, open_master, open_node, usage, describe, store_remove_all, store_remove_matching,
     store_stat, store_report_request, store_cache_stats, store_session_stats, store_release_session,
-    store_metrics, store_ping;
+    store_metrics, store_ping, doctor;
 
 /* memory.c */
 Method store_register, store_unregister, span_of, is_on_device, copy_out;

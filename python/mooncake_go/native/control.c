@@ -33,6 +33,13 @@ PyObject *usage(Call *call, PyObject *const *args) {
   return take_text(CALL_OR_RAISE(call, mooncake_go_usage(&call->abi, daemon.data, &text)), &text);
 }
 
+PyObject *doctor(Call *call, PyObject *const *args) {
+  mooncake_go_span settings;
+  char *text = NULL;
+  if (parse_text(args[0], "settings", &settings) < 0) return NULL;
+  return take_text(CALL_OR_RAISE(call, mooncake_go_doctor(&call->abi, settings.data, &text)), &text);
+}
+
 typedef int32_t Report(mooncake_go_call *, mooncake_go_handle, char **);
 
 static PyObject *report_with(Call *call, Report *report) {

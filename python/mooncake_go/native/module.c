@@ -29,6 +29,7 @@ static PyObject *invoke(Method *method, Py_ssize_t arity, PyObject *self, PyObje
   X(span_of, span_of, 1)           \
   X(is_on_device, is_on_device, 1) \
   X(copy_out, copy_out, 2)         \
+  X(doctor, doctor, 1)             \
   X(usage, usage, 1)
 
 #define METHODS(X)                                 \

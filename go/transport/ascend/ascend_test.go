@@ -1,0 +1,292 @@
+package ascend_test
+
+import (
+	"bytes"
+	"cmp"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"mooncake_go/go/device"
+	"mooncake_go/go/device/devicetest"
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/segment"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/transport/ascend"
+	"mooncake_go/go/transport/transporttest"
+	"mooncake_go/go/wire"
+)
+
+const segmentBytes = 8 << 20
+
+// A pair is a client on one NPU, and a node on another.
+type pair struct {
+	*devicetest.Accelerator
+	transporttest.Transport
+	config, nodeConfig ascend.Config
+	nodeNPU            int
+
+	client   *ascend.Fabric
+	endpoint wire.Endpoint
+}
+
+func newPair(t *testing.T) *pair {
+	p := &pair{Accelerator: devicetest.Ascend(t), nodeNPU: 1}
+	if !devicetest.Real {
+		t.Setenv("HCCL_INTRA_ROCE_ENABLE", "1")
+		devicetest.Load(t, "cann", "libcann_hixl.so", "libllm_datadist.so")
+	}
+	devicetest.Load(t, "cann", ascend.ShimLibrary)
+	p.On(1) // or skip
+	p.config = ascend.Config{
+		IP: netip.MustParseAddr("127.0.0.1"), BasePort: 20000, ConnectTimeout: time.Minute, TransferTimeout: time.Minute,
+		FabricMemory: devicetest.Real && os.Getenv("ASCEND_ENABLE_USE_FABRIC_MEM") == "1",
+	}
+	p.nodeConfig = p.config
+	var node *ascend.Fabric
+	p.Transport = transporttest.Transport{
+		SegmentBytes: segmentBytes,
+		NewSegment: func(size uint64) (*segment.Segment, error) {
+			p.nodeConfig.SegmentBytes = size
+			if err := p.On(p.nodeNPU).Do(func() (err error) { node, err = ascend.Open(p.nodeConfig); return err }); err != nil {
+				return nil, err
+			}
+			t.Cleanup(node.Close)
+			return segment.OverMemory(node.ClaimMemory())
+		},
+		Connect: func(t *testing.T, host transport.Host) (transport.Link, func()) {
+			service, err := node.Offer(host)
+			require.NoError(t, err)
+			p.endpoint = wire.Endpoint{Network: "tcp", Address: "127.0.0.1:0", Node: 1}
+			server, err := p.endpoint.Serve(service.Serve)
+			require.NoError(t, err)
+			p.endpoint.Address = server.Address()
+			p.client, err = ascend.Open(p.config)
+			require.NoError(t, err)
+			t.Cleanup(p.client.Close)
+			link, err := p.client.Dial(transporttest.Soon(), p.endpoint)
+			require.NoError(t, err)
+			return link, server.Close
+		},
+	}
+	return p
+}
+
+func (p *pair) registered(t *testing.T, data []byte) []byte {
+	memory := p.Upload(data)
+	require.NoError(t, p.client.Register(memory))
+	t.Cleanup(func() { p.client.Unregister(memory) })
+	return memory
+}
+
+func noise(size int) []byte { return transporttest.Noise(rand.New(rand.NewPCG(1, 1)), size) }
+
+func write(d guest.Deadline, r *transporttest.Rig, from ...[]byte) transport.Write {
+	writes := []transport.Write{r.WriteOf(from)}
+	writes[0].OnDevice = true
+	r.Link.Write(d, writes)
+	return writes[0]
+}
+
+func read(d guest.Deadline, r *transporttest.Rig, w transport.Write, into ...[]byte) error {
+	reads := []transport.Read{transporttest.ReadOf(w, into)}
+	reads[0].OnDevice = true
+	r.Link.Read(d, reads)
+	return reads[0].Err
+}
+
+// A mirror passes the suite's host memory through an NPU's, cut into the same pieces.
+type mirror struct {
+	transport.Link
+	memory []byte
+}
+
+// A reflection is an item's host memory, and where it lies on the NPU.
+type reflection struct {
+	host   object.Cursor
+	bytes  []byte
+	pieces object.Buffers
+}
+
+func reflect(free *[]byte, host object.Cursor, length uint64) reflection {
+	r := reflection{host: host, bytes: (*free)[:length]}
+	for _, piece := range host.Append(nil, length) {
+		r.pieces, *free = append(r.pieces, (*free)[:len(piece)]), (*free)[len(piece):]
+	}
+	return r
+}
+
+func (r reflection) upload() error {
+	data := make([]byte, len(r.bytes))
+	return cmp.Or(guest.Contain("a test", func() error { r.host.Drain(data); return nil }), device.Copy(guest.Deadline{}, r.bytes, data))
+}
+
+func (r reflection) download() error {
+	data := make([]byte, len(r.bytes))
+	return cmp.Or(device.Copy(guest.Deadline{}, data, r.bytes), guest.Contain("a test", func() error { r.host.Fill(data); return nil }))
+}
+
+func (m mirror) Write(d guest.Deadline, writes []transport.Write) {
+	free := m.memory
+	transport.OnSome(writes, func(w *transport.Write) bool {
+		r := reflect(&free, w.From, w.Size)
+		w.From, w.OnDevice, w.Err = r.pieces.Cursor(), true, r.upload()
+		return w.Err == nil
+	}, func(own []transport.Write) { m.Link.Write(d, own) })
+}
+
+func (m mirror) Patch(d guest.Deadline, patches []transport.Patch) {
+	free := m.memory
+	for i := range patches {
+		r := reflect(&free, patches[i].Into, object.TotalLength(patches[i].Ranges))
+		patches[i].Into, patches[i].OnDevice, patches[i].Err = r.pieces.Cursor(), true, r.upload()
+	}
+	m.Link.Patch(d, patches)
+}
+
+func (m mirror) Read(d guest.Deadline, reads []transport.Read) {
+	free, reflections := m.memory, map[int]reflection{}
+	for i := range reads {
+		if r := &reads[i]; !transport.OnDisk(*r) {
+			reflections[i] = reflect(&free, r.Into, object.TotalLength(r.Ranges))
+			r.Into, r.OnDevice = reflections[i].pieces.Cursor(), true
+		}
+	}
+	m.Link.Read(d, reads)
+	for i, r := range reflections {
+		if reads[i].Err == nil {
+			reads[i].Err = r.download()
+		}
+	}
+}
+
+func TestNPUMemoryConforms(t *testing.T) {
+	p := newPair(t)
+	connect, memory := p.Connect, p.Alloc(4*segmentBytes)
+	p.Unchecked, p.Connect = true, func(t *testing.T, host transport.Host) (transport.Link, func()) {
+		link, stop := connect(t, host)
+		require.NoError(t, p.client.Register(memory))
+		return mirror{link, memory}, stop
+	}
+	p.Conform(t)
+}
+
+func TestEveryModeMovesBytes(t *testing.T) {
+	for name, set := range map[string]func(*pair){
+		"client-server": func(*pair) {},
+		"communicator":  func(p *pair) { p.Set("older", 1) },
+		"buffer pool":   func(p *pair) { p.config.BufferPool, p.config.TrafficClass = "4:8", "132" },
+		"fabric memory": func(p *pair) { p.config.FabricMemory, p.nodeNPU = true, 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t)
+			if set(p); devicetest.Real && name != "client-server" {
+				t.Skip("the hardware decides which modes there are")
+			}
+			p.nodeConfig = p.config
+			r, value := p.NewRig(t), noise(2<<20)
+			w, target := write(transporttest.Soon(), r, p.registered(t, value)), p.registered(t, make([]byte, len(value)))
+			require.NoError(t, w.Err)
+			require.NoError(t, read(transporttest.Soon(), r, w, target))
+			require.True(t, bytes.Equal(value, p.Download(target)))
+			require.EqualValues(t, 2*len(value), p.client.Moved())
+
+			reads := []transport.Read{transporttest.ReadOf(w, object.Buffers{value})}
+			r.Link.Read(transporttest.Soon(), reads)
+			require.NoError(t, reads[0].Err, "the node's checksums are wrong")
+		})
+	}
+}
+
+func TestAPeerInAnotherModeIsRefused(t *testing.T) {
+	p := newPair(t)
+	p.NewRig(t)
+	p.config.BufferPool = "4:8"
+	other, err := ascend.Open(p.config)
+	require.NoError(t, err)
+	defer other.Close()
+	_, err = other.Dial(transporttest.Soon(), p.endpoint)
+	require.ErrorContains(t, err, "give both the same ASCEND_* variables")
+}
+
+func TestWhatHIXLCannotMoveIsLeftToStaging(t *testing.T) {
+	p := newPair(t)
+	r, value := p.NewRig(t), noise(2<<20)
+	good, gone, elsewhere := p.registered(t, value), p.registered(t, value), p.On(1).Alloc(10)
+	require.NoError(t, write(transporttest.Soon(), r, gone).Err)
+	p.client.Unregister(gone)
+	require.ErrorContains(t, p.client.Register(elsewhere), "the memory is on NPU 1, and the store on NPU 0")
+	if !p.config.FabricMemory {
+		require.ErrorIs(t, write(transporttest.Soon(), r, gone).Err, transport.ErrIndirect)
+	}
+	require.ErrorIs(t, write(transporttest.Soon(), r, elsewhere).Err, transport.ErrIndirect)
+	require.ErrorIs(t, write(transporttest.Soon(), r, value, good).Err, transport.ErrIndirect)
+	require.NoError(t, write(transporttest.Soon(), r, good).Err)
+	require.NoError(t, write(transporttest.Soon(), r, p.registered(t, value)).Err, "it was registered after the link was made")
+}
+
+func TestAnNPUHasNoLinkToItself(t *testing.T) {
+	p := newPair(t)
+	p.nodeNPU, p.config.FabricMemory, p.nodeConfig.FabricMemory = 0, false, false
+	r := p.NewRig(t)
+	require.Zero(t, p.During("connects", func() {
+		require.ErrorIs(t, write(transporttest.Soon(), r, p.registered(t, noise(10))).Err, transport.ErrIndirect)
+	}))
+}
+
+func TestALateTransferIsStoppedBeforeItsCallReturns(t *testing.T) {
+	p := newPair(t)
+	p.config.TransferTimeout = 20 * time.Millisecond
+	r := p.NewRig(t)
+	w, target := r.Write(t, noise(1000)), p.registered(t, make([]byte, 1000))
+	p.Set("transfer_ms", 60_000)
+	unstick := p.Set("stuck_links", 1)
+	returned := make(chan error)
+	go func() { returned <- read(transporttest.Soon(), r, w, target) }()
+	select {
+	case err := <-returned:
+		t.Fatal("the call returned while its memory could still be written:", err)
+	case <-time.After(200 * time.Millisecond):
+	}
+	unstick()
+	require.ErrorIs(t, <-returned, transport.ErrIndirect)
+	require.Zero(t, p.Count("links"))
+	require.Zero(t, p.During("connects", func() { require.ErrorIs(t, read(transporttest.Soon(), r, w, target), transport.ErrIndirect) }))
+}
+
+func TestAFailedWriteGivesItsRoomBack(t *testing.T) {
+	p := newPair(t)
+	p.config.TransferTimeout = 20 * time.Millisecond
+	r := p.NewRig(t)
+	p.Set("transfer_ms", 60_000)
+	require.ErrorIs(t, write(transporttest.Soon(), r, p.registered(t, noise(1000))).Err, transport.ErrIndirect)
+	require.EqualValues(t, 1, r.Host.Abandoned.Load())
+}
+
+func TestRoomIsKeptFromOthersWhileAWriterMayStillFillIt(t *testing.T) {
+	p := newPair(t)
+	r := p.NewRig(t)
+	source, transfers := p.registered(t, noise(1000)), p.Count("transfers")
+	p.Set("transfer_ms", 300)
+	var writing sync.WaitGroup
+	writing.Go(func() { write(transporttest.Soon(), r, source) })
+	require.Eventually(t, func() bool { return p.Count("transfers") > transfers }, time.Minute, time.Millisecond)
+	r.Stop()
+	writing.Wait()
+	require.Zero(t, r.Host.Abandoned.Load())
+}
+
+func TestAnExceptionIsAnErrorAndLeavesNothing(t *testing.T) {
+	p := newPair(t)
+	p.Set("throwing", 1)
+	p.config.SegmentBytes = segmentBytes
+	_, err := ascend.Open(p.config)
+	require.ErrorContains(t, err, "Initialize threw: the stand-in threw")
+	require.Zero(t, p.Count("engines"))
+}

@@ -1,0 +1,184 @@
+package ascend
+
+import (
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/transport"
+)
+
+const (
+	// After a failure a channel is left alone for this long, so that calls don't each wait it out.
+	restPause = 30 * time.Second
+	// maxBatchSpans bounds one call of HIXL, as maxShareBytes does. Neither can be interrupted.
+	maxBatchSpans = 1 << 16
+)
+
+// A channel is HIXL's link to one remote engine. HIXL knows it only by name,
+// which a later node may take over.
+type channel struct {
+	engine *engine
+	remote string
+	turn   chan struct{} // has a token while nobody is calling HIXL
+
+	current   atomic.Pointer[connection] // nil while there is no link
+	restUntil atomic.Pointer[time.Time]
+}
+
+// A connection is one life of a channel.
+type connection struct {
+	node       object.NodeID
+	generation uint64
+}
+
+func (e *engine) channelTo(remote string) *channel {
+	c, ok := e.channels.Load(remote)
+	if !ok {
+		fresh := &channel{engine: e, remote: remote, turn: make(chan struct{}, 1)}
+		fresh.turn <- struct{}{}
+		c, _ = e.channels.LoadOrStore(remote, fresh)
+	}
+	return c.(*channel)
+}
+
+// use runs fn while nothing else uses the channel or changes the engine.
+func (c *channel) use(d guest.Deadline, fn func() error) error {
+	if err := d.Wait(c.turn); err != nil {
+		return err
+	}
+	defer func() { c.turn <- struct{}{} }()
+	c.engine.mu.RLock()
+	defer c.engine.mu.RUnlock()
+	if c.engine.closing.Load() {
+		return object.Closed
+	}
+	return fn()
+}
+
+func (c *channel) resting() bool {
+	until := c.restUntil.Load()
+	return until != nil && time.Until(*until) > 0
+}
+
+func (c *channel) rest(cause error) {
+	c.engine.failures.Add(1)
+	c.restUntil.Store(new(time.Now().Add(restPause)))
+	slog.Warn("HIXL has failed: using TCP to this node for a while", "engine", c.remote, "pause", restPause, "cause", cause)
+}
+
+// usable returns the connection if it is to node, and sees all that is registered.
+func (c *channel) usable(node object.NodeID) *connection {
+	if current := c.current.Load(); current != nil && *current == (connection{node, c.engine.generation.Load()}) {
+		return current
+	}
+	return nil
+}
+
+// open returns a usable connection, or nil. Connecting may outlast the call, which keeps time for TCP.
+func (c *channel) open(d guest.Deadline, node object.NodeID) *connection {
+	if current := c.usable(node); current != nil || c.resting() {
+		return current
+	}
+	done := make(chan struct{})
+	d.At = time.Now().Add(transport.Timeout(d) / 2)
+	queueing := guest.Deadline{At: d.At}
+	guest.Go("connecting through HIXL", func() {
+		defer close(done)
+		_ = c.use(queueing, func() error { c.connect(node); return nil }) // the next call tries again
+	})
+	_ = d.Wait(done)
+	return c.usable(node)
+}
+
+func (c *channel) connect(node object.NodeID) {
+	if c.usable(node) != nil || c.resting() {
+		return
+	}
+	err := c.disconnect()
+	if err == nil {
+		err = c.engine.hixl.connect(c.remote, c.engine.config.ConnectTimeout)
+	}
+	if err != nil {
+		c.rest(err)
+		return
+	}
+	c.current.Store(&connection{node, c.engine.generation.Load()})
+}
+
+func (c *channel) disconnect() error {
+	if c.current.Load() == nil {
+		return nil
+	}
+	c.current.Store(new(connection)) // of no use, and perhaps not gone
+	err := c.engine.hixl.disconnect(c.remote, c.engine.config.ConnectTimeout)
+	if err == nil {
+		c.current.Store(nil)
+	}
+	return err
+}
+
+// leave drops the link to a node that is gone.
+func (c *channel) leave(node object.NodeID) {
+	_ = c.use(guest.Deadline{}, func() error { // the next connect tries again
+		if current := c.current.Load(); current == nil || current.node != node {
+			return nil
+		}
+		return c.disconnect()
+	})
+}
+
+var (
+	errReplaced = errors.New("the connection has been replaced")
+	errAdrift   = errors.New("only the engine's end will stop the transfer")
+)
+
+// transfer moves spans over a connection. Once it returns, nothing more moves.
+//
+// The connection must be older than the remote addresses: then it is to the
+// process that gave them, and not to one that has since taken its port.
+func (c *channel) transfer(d guest.Deadline, over *connection, way direction, spans []span) error {
+	err := c.use(d, func() error {
+		if c.current.Load() != over {
+			return errReplaced
+		}
+		for watch := transport.NewWatch(d); len(spans) > 0; {
+			if err := watch.Err(); err != nil {
+				return err
+			}
+			count := 0
+			for bytes := uint64(0); count < min(len(spans), maxBatchSpans) && bytes < maxShareBytes; count++ {
+				bytes += uint64(spans[count].length)
+			}
+			if err := c.engine.hixl.transfer(c.remote, way, spans[:count], min(c.engine.config.TransferTimeout, transport.Timeout(d))); err != nil {
+				if d.Expired() == nil { // else the call had too little time
+					c.rest(err)
+				}
+				return errors.Join(err, c.halt())
+			}
+			spans = spans[count:]
+		}
+		return nil
+	})
+	if errors.Is(err, errAdrift) {
+		<-c.engine.closed
+	}
+	return err
+}
+
+// halt stops a transfer that has failed, however long that takes.
+func (c *channel) halt() error {
+	for attempt := 0; !c.engine.closing.Load(); attempt++ {
+		err := c.disconnect()
+		if err == nil {
+			return nil
+		} else if attempt == 1 { // a dead peer may fail the first
+			slog.Warn("a call is waiting for HIXL to let go of its memory", "engine", c.remote, "cause", err)
+		}
+		time.Sleep(guest.PollInterval)
+	}
+	return errAdrift
+}

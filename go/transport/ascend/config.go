@@ -1,0 +1,55 @@
+package ascend
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/netip"
+	"time"
+)
+
+// Config describes a Fabric.
+type Config struct {
+	IP           netip.Addr // at which peers reach this host
+	Kernel       uint64     // the wire.Member.Host of this host
+	SegmentBytes uint64     // of the store's own segment; 0 for none
+	LibraryDirs  []string   // where CANN may be, beside the linker's path
+
+	// An engine listens on one of the portsPerNPU that follow BasePort + portsPerNPU * its NPU's number.
+	BasePort                        uint16
+	ConnectTimeout, TransferTimeout time.Duration
+	FabricMemory                    bool
+	// These go to HIXL as they are, unless they are empty.
+	BufferPool, TrafficClass, ServiceLevel, LocalCommRes, GlobalResourceConfig string
+}
+
+const (
+	portsPerNPU = 100
+	// NoBufferPool is the BufferPool with which HIXL stages nothing.
+	NoBufferPool = "0:0"
+)
+
+// options returns HIXL's options, and their mode, which must be the same at both ends of a link.
+func (c *Config) options() (options map[string]string, mode string) {
+	pool, resources := cmp.Or(c.BufferPool, NoBufferPool), c.LocalCommRes
+	if resources == "" && pool == NoBufferPool && !c.FabricMemory && hasClientServer() {
+		resources = `{"version":"1.3"}`
+	}
+	options = map[string]string{
+		"BufferPool": pool, "RdmaTrafficClass": c.TrafficClass, "RdmaServiceLevel": c.ServiceLevel,
+		"GlobalResourceConfig": c.GlobalResourceConfig,
+		"adxl.LocalCommRes":    resources, // CANN 9.0 heeds no other spelling
+	}
+	maps.DeleteFunc(options, func(_, value string) bool { return value == "" }) // a back end refuses keys that it doesn't know
+	var declared struct{ Version string }
+	_ = json.Unmarshal([]byte(resources), &declared) // HIXL says what is wrong with it
+	switch {
+	case c.FabricMemory:
+		options["EnableUseFabricMem"] = "1"
+		return options, "fabric memory"
+	case declared.Version == "1.3":
+		return options, "client-server"
+	}
+	return options, fmt.Sprintf("communicator, buffer pool %s", pool)
+}
