@@ -66,6 +66,8 @@ func (s *sessions) find(gets []Get, locations []Location) (lapsed []int) {
 		case now >= l.until || !l.keepable():
 			// Only the version is still known, which is as if its read had just failed.
 			gets[i].Err, locations[i], lapsed = object.Stale, Location{found: l.found}, append(lapsed, i)
+		default:
+			locations[i].replicas = l.replicas[:1] // a later one may be a file
 		}
 	}
 	return lapsed

@@ -211,7 +211,8 @@ func (w *writing) end(conn *wire.Conn, items []int, grants *wire.Grants, writes 
 	}
 	var outcomes wire.Outcomes
 	if err := callFor(conn, wire.KindPutEnd, &end, &outcomes, len(items)); err != nil {
-		return err
+		// Written again, a value could come back after somebody had read and removed it.
+		return fmt.Errorf("%w, and %w", err, wire.ErrInDoubt)
 	}
 	var counts wire.Usage
 	defer w.usage.add(&counts, nil, nil, 0)

@@ -95,3 +95,18 @@ func TestTheLogMergesSmallAppendsAndForgetsOldChunks(t *testing.T) {
 	_, all = read()
 	require.True(t, bytes.Equal(want[maxRunBytes:], all))
 }
+
+func TestAFollowerFindsTheLeaderOfAnEtcdThatHasLostItsData(t *testing.T) {
+	t.Parallel()
+	etcd := etcdtest.Start(t)
+	f := follow(t, etcd)
+	term := elect(t, f, "old:1")
+	for counter := range uint64(50) {
+		require.NoError(t, term.Append(object.Version{Counter: counter}, nil))
+	}
+	term.Resign()
+	elect(t, f, "old:2")
+	etcd.Replace(t)
+	elect(t, follow(t, etcd), "new:1")
+	require.Eventually(t, func() bool { seen, _ := f.Leader(guest.Deadline{}); return seen.Address == "new:1" }, time.Minute, time.Millisecond)
+}

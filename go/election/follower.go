@@ -2,14 +2,18 @@ package election
 
 import (
 	"context"
-	"errors"
 	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 )
+
+// watchTime bounds a watch, which stays silent if its member of etcd has frozen, or
+// if etcd has been restored to an earlier revision.
+const watchTime = 2 * time.Second
 
 // A Follower knows who leads. While etcd is out of reach, it keeps its last answer.
 type Follower struct {
@@ -45,8 +49,9 @@ func (c Cluster) Follow() (*Follower, error) {
 		defer answered()
 		for ctx := client.Ctx(); ctx.Err() == nil; {
 			revision, err := f.ask(ctx)
-			if answered(); err != nil || f.awaitChange(ctx, revision) != nil {
-				pause(ctx, retryPause)
+			next := time.Now().Add(retryPause)
+			if answered(); err != nil || !f.awaitChange(ctx, revision) {
+				pause(ctx, time.Until(next))
 			}
 		}
 	})
@@ -66,7 +71,7 @@ func (f *Follower) ask(ctx context.Context) (revision int64, _ error) {
 	case len(reply.Kvs) == 0:
 		f.depose()
 		f.leader, f.err = Leader{}, object.Errorf(object.Unreachable, "no master leads the cluster %q", f.cluster.ID)
-	case reply.Kvs[0].CreateRevision != f.leader.View:
+	case reply.Kvs[0].CreateRevision != f.leader.View || string(reply.Kvs[0].Value) != f.leader.Address:
 		f.depose()
 		f.leader = Leader{Address: string(reply.Kvs[0].Value), View: reply.Kvs[0].CreateRevision}
 		f.leader.Term, f.depose = context.WithCancel(context.Background())
@@ -74,15 +79,11 @@ func (f *Follower) ask(ctx context.Context) (revision int64, _ error) {
 	return reply.Header.Revision, nil
 }
 
-func (f *Follower) awaitChange(ctx context.Context, after int64) error {
-	// A member that is cut off from the rest of etcd would stay silent for ever.
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+func (f *Follower) awaitChange(ctx context.Context, after int64) (changed bool) {
+	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), watchTime)
 	defer cancel()
-	change, open := <-f.client.Watch(ctx, f.cluster.candidates()+"/", clientv3.WithPrefix(), clientv3.WithRev(after+1))
-	if !open {
-		return errors.New("the watch has ended")
-	}
-	return change.Err()
+	change := <-f.client.Watch(ctx, f.cluster.candidates()+"/", clientv3.WithPrefix(), clientv3.WithRev(after+1))
+	return len(change.Events) > 0
 }
 
 // Leader waits only for etcd's first answer.

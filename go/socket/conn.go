@@ -7,6 +7,7 @@
 package socket
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -67,6 +68,7 @@ type direction struct {
 	// brief says that the call can't block or take long. The scheduler then need
 	// not hear of it, which in an idle process would wake a second thread.
 	brief   bool
+	askedAt time.Time // when overdue last asked about an interrupt
 	moved   int
 	errno   unix.Errno
 	attempt func(fd uintptr) (done bool)
@@ -167,7 +169,11 @@ func (c *Conn) Peek(n int) ([]byte, error) {
 		if err := c.move(&c.in, c.in.vectors, 0); err != nil {
 			return nil, err
 		}
-		c.buffered = c.buffered[:have+c.in.moved]
+		if c.buffered = c.buffered[:have+c.in.moved]; len(c.buffered) < n {
+			if err := c.overdue(&c.in); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return c.buffered[:n], nil
 }
@@ -186,7 +192,7 @@ func (c *Conn) Buffered() int { return len(c.buffered) }
 func (c *Conn) Discard(n uint64) error {
 	for n > 0 {
 		next, err := c.Next(int(min(n, bufferBytes)))
-		if err != nil {
+		if err = cmp.Or(err, c.overdue(&c.in)); err != nil {
 			return err
 		}
 		n -= uint64(len(next))
@@ -248,12 +254,21 @@ func (c *Conn) moveAll(d *direction, flags uintptr) error {
 		if len(rest) > 0 {
 			rest[0].Base = (*byte)(unsafe.Add(unsafe.Pointer(rest[0].Base), moved))
 			rest[0].Len -= moved
-			if err := c.deadline.Err(); err != nil { // a trickle must not outlast it
+			if err := c.overdue(d); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// overdue keeps a trickle from outlasting the deadline. It seldom asks the caller, which can be slow.
+func (c *Conn) overdue(d *direction) error {
+	if c.deadline.Interrupted == nil || time.Since(d.askedAt) < guest.PollInterval {
+		return c.deadline.Expired()
+	}
+	defer func() { d.askedAt = time.Now() }()
+	return c.deadline.Err()
 }
 
 // move transfers at least one byte of vectors, and leaves the count in d.moved.

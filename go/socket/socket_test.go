@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
 )
 
 func dial(t *testing.T, address string, first string) net.Conn {
@@ -105,4 +108,20 @@ func TestIdleHTTPConnectionsGiveWayToOthers(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(answer), "404")
 	requireEnded(t, first)
+}
+
+func TestATrickleDoesNotOutlastTheDeadline(t *testing.T) {
+	s, err := Serve("tcp", "127.0.0.1:0", func(c *Conn) {
+		for c.Write([]byte{0}, nil, nil, false) == nil {
+			time.Sleep(time.Millisecond)
+		}
+	})
+	require.NoError(t, err)
+	defer s.Close()
+	c, err := Dial(t.Context(), guest.After(time.Minute), "tcp", s.Address())
+	require.NoError(t, err)
+	defer c.Close()
+	c.SetDeadline(guest.After(10 * time.Millisecond))
+	_, err = c.Next(1 << 20)
+	require.ErrorIs(t, err, object.Timeout)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"io"
 	"net"
 	"sync"
@@ -27,12 +28,14 @@ type relay struct {
 	mu     sync.Mutex
 	target string // empty while the link is cut
 	conns  []net.Conn
+	// before, if set, sees what the master sends, and says whether to pass it on or hang up.
+	before func([]byte) bool
 }
 
-func newRelay(t *testing.T, target string) *relay {
+func newRelay(t *testing.T, target string, before func([]byte) bool) *relay {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	r := &relay{Listener: l, target: target}
+	r := &relay{Listener: l, target: target, before: before}
 	t.Cleanup(func() { _ = l.Close(); r.pointAt("") })
 	pump := func(to, from net.Conn) { _, _ = io.Copy(to, from); _ = to.Close() }
 	go func() {
@@ -42,13 +45,25 @@ func newRelay(t *testing.T, target string) *relay {
 				_ = near.Close()
 			} else {
 				r.conns = append(r.conns, near, far)
-				go pump(near, far)
+				go pump(gate{near, r}, far)
 				go pump(far, near)
 			}
 			r.mu.Unlock()
 		}
 	}()
 	return r
+}
+
+type gate struct {
+	net.Conn
+	relay *relay
+}
+
+func (g gate) Write(p []byte) (int, error) {
+	if g.relay.before != nil && !g.relay.before(p) {
+		return 0, io.EOF
+	}
+	return g.Conn.Write(p)
 }
 
 func (r *relay) pointAt(target string) {
@@ -78,7 +93,7 @@ func (u user) putSurely(key string, value []byte, options wire.PutOptions) {
 func TestASessionEndsWithARemovalThatItsNodeMissed(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t)
-	link := newRelay(t, m.Address())
+	link := newRelay(t, m.Address(), nil)
 	startNode(t, node.Config{Master: wire.Endpoint{Address: link.Addr().String()}})
 	reader, remover := connect(t, m, Settings{}), connect(t, m, Settings{})
 	reader.putSurely("k", []byte("old"), wire.PutOptions{})
@@ -123,4 +138,22 @@ func TestADiskThatFailsOrHangsInARemovalIsGivenUp(t *testing.T) {
 		require.True(t, u.reads("kept", []byte("kept")) && !u.reads("k", nil))
 		u.remove("kept")
 	}
+}
+
+func TestAPutWhoseReplyIsLostIsNotWrittenAgain(t *testing.T) {
+	m := startMaster(t)
+	remover := connect(t, m, lending(1<<20))
+	var lost atomic.Bool
+	link := newRelay(t, m.Address(), func(reply []byte) bool {
+		if !bytes.Contains(reply, []byte("codes")) || lost.Swap(true) {
+			return true
+		}
+		remover.remove("k")
+		return false
+	})
+	writer, err := Open(nil, Settings{Master: link.Addr().String(), Env: quiet})
+	require.NoError(t, err)
+	defer writer.Close()
+	require.ErrorIs(t, put(writer, "k", []byte("value"), wire.PutOptions{}), wire.ErrInDoubt)
+	require.False(t, remover.reads("k", nil))
 }

@@ -26,7 +26,7 @@ var hinted = object.Hints{SessionID: "chat", RetentionPriority: 2}
 
 // checkSuccession changes masters while a node is away, and has missed a removal.
 func checkSuccession(t *testing.T, first *master.Master, succeed func() *master.Master) {
-	link := newRelay(t, first.Address())
+	link := newRelay(t, first.Address(), nil)
 	startNode(t, node.Config{Master: wire.Endpoint{Address: link.Addr().String()}})
 	u := connect(t, first, Settings{})
 	u.put("gone", []byte("old"))

@@ -31,12 +31,15 @@ type Pool struct {
 	closed bool
 }
 
+// ErrInDoubt marks the failure of an exchange that must not take effect twice.
+var ErrInDoubt = errors.New("it may have taken effect")
+
 // NewPool returns a Pool that dials when it must.
 func NewPool(endpoint Endpoint) *Pool { return &Pool{endpoint: endpoint} }
 
 // Use lends a connection to exchange, and takes it back if that succeeds. A
 // pooled connection may have broken while idle, so exchange is run again on a
-// new one if it finds that: it must be safe to repeat.
+// new one if it finds that: it must be safe to repeat, or else fail with ErrInDoubt.
 func (p *Pool) Use(d guest.Deadline, exchange func(*Conn) error) error {
 	if err := d.Expired(); err != nil {
 		return err
@@ -49,7 +52,7 @@ func (p *Pool) Use(d guest.Deadline, exchange func(*Conn) error) error {
 		if err = p.lend(c, exchange); err == nil {
 			return nil
 		}
-		if err = p.failed(err); !pooled || object.CodeOf(err) != object.Unreachable {
+		if err = p.failed(err); !pooled || object.CodeOf(err) != object.Unreachable || errors.Is(err, ErrInDoubt) {
 			return err
 		}
 	}

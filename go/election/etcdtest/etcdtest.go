@@ -18,6 +18,7 @@ import (
 type Server struct {
 	Address string // host:port
 	Process *exec.Cmd
+	program string
 }
 
 // Start starts the etcd that `make etcd` has built, or else the one on PATH,
@@ -30,27 +31,40 @@ func Start(t testing.TB, flags ...string) *Server {
 			t.Skip("there is no etcd: run `make etcd`")
 		}
 	}
-	s, scheme := &Server{Address: freeAddress(t)}, "http://"
+	s := &Server{Address: freeAddress(t), program: program}
+	s.start(t, flags)
+	return s
+}
+
+// Replace kills the server, and starts an empty one at its address.
+func (s *Server) Replace(t testing.TB) {
+	require.NoError(t, s.Process.Process.Kill())
+	_ = s.Process.Wait() // it has been killed
+	s.start(t, nil)
+}
+
+func (s *Server) start(t testing.TB, flags []string) {
+	scheme := "http://"
 	if strings.Contains(strings.Join(flags, " "), "--cert-file") {
 		scheme = "https://"
 	}
 	peer := "http://" + freeAddress(t)
-	s.Process = exec.Command(program, append([]string{
+	s.Process = exec.Command(s.program, append([]string{
 		"--data-dir", t.TempDir(), "--unsafe-no-fsync", "--log-level", "fatal", "--election-timeout", "500",
 		"--listen-client-urls", scheme + s.Address, "--advertise-client-urls", scheme + s.Address,
 		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default=" + peer,
 	}, flags...)...)
 	s.Process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(t, s.Process.Start())
+	process := s.Process
 	t.Cleanup(func() {
-		_ = s.Process.Process.Kill()
-		_ = s.Process.Wait() // it has been killed
+		_ = process.Process.Kill()
+		_ = process.Wait() // it has been killed
 	})
 	require.Eventually(t, func() bool {
 		c, err := net.Dial("tcp", s.Address)
 		return err == nil && c.Close() == nil
 	}, time.Minute, 10*time.Millisecond, "etcd does not listen")
-	return s
 }
 
 func freeAddress(t testing.TB) string {

@@ -165,6 +165,8 @@ func TestATornJournalLosesNothingAndADamagedOneRaisesTheHorizon(t *testing.T) {
 		"torn":    {func(b []byte) []byte { return b[:len(b)-3] }, 2, false},
 		"zeros":   {func(b []byte) []byte { return append(b, make([]byte, 100)...) }, 3, false},
 		"flipped": {func(b []byte) []byte { b[headerBytes+20] ^= 1; return b }, 0, true},
+		"length":  {func(b []byte) []byte { b[2] ^= 1; return b }, 0, true},
+		"last":    {func(b []byte) []byte { b[len(b)-9] ^= 1; return b }, 2, true},
 	} {
 		dir := t.TempDir()
 		first, j := resume(t, dir)
@@ -227,4 +229,17 @@ func FuzzParts(f *testing.F) {
 			require.NoError(t, cmp.Or(err, ReadFrames(bytes.NewReader(frame), func(*catalog.Part) error { return nil })))
 		}
 	})
+}
+
+func TestRulesAloneDoNotGrowTheJournalForEver(t *testing.T) {
+	dir := t.TempDir()
+	for range 5 {
+		resume(t, dir)
+	}
+	c, j := resume(t, dir)
+	_, _, err := c.RemoveAll(now, "default")
+	require.NoError(t, cmp.Or(err, j.Sync(), j.Trim()))
+	chunks, err := filepath.Glob(dir + "/journal-*")
+	require.NoError(t, err)
+	require.Len(t, chunks, 2) // of 7
 }

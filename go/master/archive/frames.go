@@ -17,7 +17,7 @@ import (
 	"mooncake_go/go/wire"
 )
 
-const headerBytes = 12 // the body's length, and its checksum
+const headerBytes = 16 // the body's length, that length inverted, and the body's checksum
 
 // ErrDamaged marks stored bytes that are not what was written.
 var ErrDamaged = errors.New("damaged")
@@ -35,8 +35,10 @@ func AppendFrame(frames []byte, part *catalog.Part) ([]byte, error) {
 		return frames, err
 	}
 	frame := buffer.Bytes()[len(frames):]
-	binary.LittleEndian.PutUint32(frame, uint32(len(frame)-headerBytes))
-	binary.LittleEndian.PutUint64(frame[4:], xxh3.Hash(frame[headerBytes:]))
+	length := uint32(len(frame) - headerBytes)
+	binary.LittleEndian.PutUint32(frame, length)
+	binary.LittleEndian.PutUint32(frame[4:], ^length)
+	binary.LittleEndian.PutUint64(frame[8:], xxh3.Hash(frame[headerBytes:]))
 	return buffer.Bytes(), nil
 }
 
@@ -51,18 +53,15 @@ func ReadFrames(r io.Reader, each func(*catalog.Part) error) error {
 			return orCutShort(err)
 		}
 		length := binary.LittleEndian.Uint32(header[:])
-		if length > wire.MaxFrameBytes {
-			return fmt.Errorf("%w: a frame claims %d bytes", ErrDamaged, length)
+		if ^length != binary.LittleEndian.Uint32(header[4:]) || length > wire.MaxFrameBytes {
+			return failedCheck(header[:], r)
 		}
 		body.Reset()
 		if _, err := io.CopyN(&body, r, int64(length)); err != nil {
 			return orCutShort(err)
 		}
-		if xxh3.Hash(body.Bytes()) != binary.LittleEndian.Uint64(header[4:]) {
-			if onlyZeros(r) {
-				return errCutShort
-			}
-			return fmt.Errorf("%w: a frame fails its checksum", ErrDamaged)
+		if xxh3.Hash(body.Bytes()) != binary.LittleEndian.Uint64(header[8:]) {
+			return failedCheck(body.Bytes(), r)
 		}
 		part, err := decode(body.Bytes())
 		if err != nil {
@@ -86,6 +85,14 @@ func orCutShort(err error) error {
 		return errCutShort
 	}
 	return err
+}
+
+// failedCheck tells damage from an append whose end never reached the disk, and reads as zeros.
+func failedCheck(read []byte, rest io.Reader) error {
+	if bytes.HasSuffix(read, []byte{0, 0, 0, 0}) && onlyZeros(rest) {
+		return errCutShort
+	}
+	return fmt.Errorf("%w: a frame fails its checksum", ErrDamaged)
 }
 
 func onlyZeros(r io.Reader) bool {

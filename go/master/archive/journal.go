@@ -27,7 +27,7 @@ type Journal struct {
 
 	mu      sync.Mutex // held across an append, so that those who wait share the next
 	saved   catalog.Bookmark
-	trimmed uint64 // how many tombstones the catalog had forgotten at the last Trim
+	trimmed uint64 // what Obsolete counted at the last Trim
 }
 
 // Resume has a new catalog inherit what a log holds, and records its epoch there.
@@ -91,21 +91,21 @@ func (j *Journal) catchUp(wanted catalog.Bookmark) error {
 	return nil
 }
 
-// Trim lets go of the tombstones that the catalog has forgotten.
+// Trim lets go of the tombstones that the catalog has forgotten, and of outdated rules.
 func (j *Journal) Trim() error {
 	if j == nil {
 		return nil
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	forgotten, needed := j.catalog.Forgotten()
-	if forgotten == j.trimmed {
+	obsolete, needed := j.catalog.Obsolete()
+	if obsolete == j.trimmed {
 		return nil
 	}
 	j.saved = j.saved.WithoutRules() // their horizon stands in for what goes
 	if err := j.catchUp(j.catalog.Latest()); err != nil {
 		return err
 	}
-	j.trimmed = forgotten
+	j.trimmed = obsolete
 	return j.log.Remove(needed)
 }

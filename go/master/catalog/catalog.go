@@ -86,6 +86,7 @@ type Catalog struct {
 	quotaEdits map[string]QuotaEdit
 	revision   uint64 // rises with each change to what Rules holds, but for the horizon
 	restored   restored
+	inherited  object.Version // of the newest Rules of an earlier catalog
 
 	policy   retention.Policy
 	timers   timers

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"maps"
-	"slices"
 
 	"mooncake_go/go/master/retention"
 	"mooncake_go/go/object"
@@ -103,15 +102,16 @@ func (c *Catalog) Latest() Bookmark {
 	return Bookmark{c.revision, c.tombstones.end, c.latest()}
 }
 
-// Forgotten counts the tombstones that have been forgotten, and returns a version that the rest don't precede.
-func (c *Catalog) Forgotten() (count uint64, before object.Version) {
+// Obsolete counts the tombstones that have been forgotten and the Rules that have been
+// outdated, and returns a version that the other tombstones don't precede.
+func (c *Catalog) Obsolete() (count uint64, before object.Version) {
 	c.lock()
 	defer c.mu.Unlock()
 	t := &c.tombstones
 	if t.count() > 0 {
-		return t.first, t.at(t.first).Recorded
+		return t.first + c.revision, t.at(t.first).Recorded
 	}
-	return t.first, c.latest()
+	return t.first + c.revision, c.latest()
 }
 
 // Inherit takes in a Part of an earlier catalog, before this one is first used.
@@ -128,9 +128,10 @@ func (c *Catalog) Inherit(now Instant, part *Part) error {
 		}
 	}
 	c.restore(now, part)
-	if part.Rules == nil {
+	if part.Rules == nil || part.Rules.Issued.Before(c.inherited) {
 		return nil
 	}
+	c.inherited = part.Rules.Issued
 	return c.inheritRules(part.Rules)
 }
 
@@ -146,17 +147,14 @@ func (c *Catalog) inheritRules(rules *Rules) error {
 			t.floor = floor
 		}
 	}
+	c.patterns = nil // the horizon covers those that the rules lack
 	for _, p := range rules.Patterns {
-		if slices.ContainsFunc(c.patterns, func(known *pattern) bool { return known.Mark == p.Mark }) {
-			continue
-		}
 		compiled, err := compile(p)
 		if err != nil {
 			return err
 		}
 		c.patterns = append(c.patterns, compiled)
 	}
-	c.forgetPatterns(0)
 	for name, edit := range rules.Quotas {
 		t, err := c.tenant(name)
 		if err != nil {

@@ -21,6 +21,10 @@ func (w *world) succeed(parts []*Part) {
 	}
 }
 
+func (w *world) mustPut(key string, options ...option) {
+	require.Equal(w.t, object.OK, w.put(key, options...))
+}
+
 func (w *world) journal() (parts []*Part) {
 	for part, b := w.Unsaved(Bookmark{}); part != nil; part, b = w.Unsaved(b) {
 		parts = append(parts, part)
@@ -31,7 +35,7 @@ func (w *world) journal() (parts []*Part) {
 func TestEveryKindOfRemovalOutlivesItsMaster(t *testing.T) {
 	for name, remove := range map[string]func(*world){
 		"remove": func(w *world) { w.remove("gone") },
-		"upsert": func(w *world) { w.put("gone", upsert); w.settle(); w.cutOff(w.fakes[1]) },
+		"upsert": func(w *world) { w.mustPut("gone", upsert); w.settle(); w.cutOff(w.fakes[1]) },
 		"all":    func(w *world) { _, _, _ = w.RemoveAll(w.now, object.DefaultTenant) },
 		"regex":  func(w *world) { _, _, _ = w.RemoveMatching(w.now, object.DefaultTenant, "^go", true) },
 	} {
@@ -39,8 +43,8 @@ func TestEveryKindOfRemovalOutlivesItsMaster(t *testing.T) {
 			t.Run(fmt.Sprint(name, masters), func(t *testing.T) {
 				w := newWorld(t, nil)
 				away := w.addNode(8, wire.NodeStatus{})
-				w.put("gone")
-				w.put("kept")
+				w.mustPut("gone")
+				w.mustPut("kept")
 				w.settle()
 				w.cutOff(away)
 				w.addNode(8, wire.NodeStatus{})
@@ -62,8 +66,8 @@ func TestEveryKindOfRemovalOutlivesItsMaster(t *testing.T) {
 func TestASuccessorKnowsWhichNodesAreOutOfReach(t *testing.T) {
 	w := newWorld(t, nil)
 	away, present := w.addNode(8, wire.NodeStatus{}), w.addNode(8, wire.NodeStatus{})
-	w.put("old", on("n1"))
-	w.put("kept", on("n2"))
+	w.mustPut("old", on("n1"))
+	w.mustPut("kept", on("n2"))
 	w.settle()
 	w.cutOff(away)
 	w.remove("old")
@@ -96,7 +100,7 @@ func TestAFileWhoseWriterWasLostIsDeleted(t *testing.T) {
 	shares := wire.NodeStatus{SharedCapacity: 1 << 30}
 	keeper, writer := w.addNode(10, shares), w.addNode(10, shares)
 	w.settle()
-	w.put("k", on("n2"))
+	w.mustPut("k", on("n2"))
 	commands := w.TakeCommands(writer.Node)[0]
 	writer.held[object.DFS][commands.Commands[0].Version] = commands.Metas[0]
 	w.cutOff(writer)
@@ -143,4 +147,17 @@ func TestASnapshotKeepsWhatWasUsedAheadOfWhatWasNot(t *testing.T) {
 		w.settle()
 		w.audit()
 	}
+}
+
+func TestReplayingOutdatedPatternsRaisesNoHorizon(t *testing.T) {
+	w := newWorld(t, nil)
+	var parts []*Part
+	for range MaxPatterns + 10 {
+		_, _, err := w.RemoveMatching(w.now, object.DefaultTenant, "again", true)
+		require.NoError(t, err)
+		parts = append(parts, w.journal()...)
+	}
+	w.succeed(slices.Concat(slices.Collect(w.Snapshot()), parts))
+	require.Zero(t, w.tombstones.horizon)
+	require.Len(t, w.patterns, 1)
 }
