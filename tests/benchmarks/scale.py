@@ -2,7 +2,7 @@
 
     python tests/benchmarks/scale.py BENCHMARK... [--keys N] [--seconds S]
 
-keys, eviction, snapshot and node-loss each store ten million keys, which takes about 8 GB.
+keys, eviction, snapshot and node-loss each store ten million keys, which takes about 7 GB.
 """
 
 import argparse
@@ -144,6 +144,7 @@ class Probed:
         self.store = self.cluster.store()
         fill(self.store, 0, options.keys)
         self._pipe = start_child(stack, probe, self.cluster.address, options.keys)
+        self._samples()  # It has started once it answers.
 
     def _samples(self):
         self._pipe.send(None)
@@ -195,7 +196,6 @@ def snapshot(stack, options):
         size = max(directory.rglob("snapshot-*")).stat().st_size
         return f"a snapshot of {status(probed.cluster)['objects']:,} keys, {size / 1e6:,.0f} MB"
 
-    probed.during(lambda: time.sleep(1) or "before")
     assert eventually(lambda: not in_progress(), 120)  # It may have begun before the last put.
     assert eventually(in_progress, 120)
     probed.during(finish)

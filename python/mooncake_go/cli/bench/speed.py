@@ -96,6 +96,8 @@ def measure(options: argparse.Namespace) -> Report:
             devices=options.device_names,
         )
         stack.enter_context(store)
+        for memory in (buffers.source, buffers.target):
+            store.register_buffer(memory)
         limits = measure_limits(buffers, Buffers(options.size) if options.device else buffers)
         rows = []
         for shape in _shapes(options.size, options.object_size, options.batch_size):
