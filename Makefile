@@ -14,7 +14,8 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooncake_go
 PEER := $(CACHE)/mooncake-$(shell { $(PYTHON) -V; cat tests/compat/requirements.txt; } \
 	| sha256sum | cut -c1-12)
 
-.PHONY: demo etcd install test test-go test-python test-compat test-rdma lint lint-go lint-python format wheel clean
+.PHONY: demo etcd install test test-go test-python test-compat test-rdma test-engines
+.PHONY: lint lint-go lint-python format wheel clean
 
 demo: install
 	$(BIN)/mooncake-go replay
@@ -39,6 +40,9 @@ test-compat: install .venv/.group-test $(PEER)/.created
 
 test-rdma: install .venv/.group-test
 	$(MAKE) --jobs=2 --output-sync -f tests/rdma/Makefile
+
+test-engines: install
+	$(MAKE) -f tests/engines/Makefile
 
 lint: lint-go lint-python
 
