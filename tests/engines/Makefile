@@ -5,14 +5,12 @@
 #	test-engines                                    all three, and the default
 #	test-vllm, test-sglang, test-lmcache            one engine; PYTEST_FLAGS go to pytest
 #	measure-vllm, measure-sglang, measure-lmcache   its time to first token
-#	download                                        only the environments and the models
 #
 # vLLM needs libnuma (Debian's libnuma1). SGLang compiles its page hash on first use, with g++ and
 # OpenSSL's headers (libssl-dev).
 
 PYTHON ?= python3
 UV_VERSION := 0.13.15
-MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2
 
 # Environments take gigabytes, so they are kept outside the clone, named after what goes into them.
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/mooncake_go
@@ -36,7 +34,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 MEASUREMENTS := measure-vllm measure-sglang measure-lmcache
 
-.PHONY: test-engines test-vllm test-sglang test-lmcache $(MEASUREMENTS) download package
+.PHONY: test-engines test-vllm test-sglang test-lmcache $(MEASUREMENTS) package
 
 test-engines: test-vllm test-sglang test-lmcache
 
@@ -51,12 +49,6 @@ test-lmcache: package $(SGLANG)/.created
 
 $(MEASUREMENTS): override PYTEST_FLAGS += -q -s -o python_files='measure_*.py'
 $(MEASUREMENTS): measure-%: test-%
-
-download: $(VLLM)/.created $(SGLANG)/.created
-	for model in $(MODELS); do \
-		$(VLLM)/bin/hf download --quiet $$model --include '*.json' --include '*.txt' \
-			--include model.safetensors || exit; \
-	done
 
 package:
 	$(MAKE) install

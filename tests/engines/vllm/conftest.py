@@ -14,4 +14,5 @@ os.environ.update(
     VLLM_ENABLE_V1_MULTIPROCESSING="0",  # a lone worker shares the scheduler's process
     VLLM_CPU_OMP_THREADS_BIND="nobind",
     OMP_NUM_THREADS="1",
+    TORCH_COMPILE_DISABLE="1",  # or log probabilities wait for a C++ compiler
 )

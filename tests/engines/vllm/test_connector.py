@@ -121,6 +121,14 @@ def test_a_prompt_of_whole_blocks_computes_its_last(site):
     warm.assert_matches(cold)
 
 
+def test_a_request_for_the_prompts_logprobs_loads_nothing(site):
+    tokens = prompt("scored", 2)
+    cold = save(site, tokens)
+    scored = site.reader.complete(tokens, prompt_logprobs=0)
+    assert scored.cached_tokens == 0
+    scored.assert_matches(cold)
+
+
 def test_a_cache_salt_keeps_prompts_apart(site):
     tokens = prompt("salted", 2)
     save(site, tokens, cache_salt="ours")
@@ -184,6 +192,14 @@ def test_resetting_the_external_cache_empties_the_store(site):
     tokens = prompt("reset", 1)
     save(site, tokens)
     assert site.writer.post("/reset_prefix_cache?reset_external=true")["success"]
+    assert site.reader.complete(tokens).cached_tokens == 0
+
+
+def test_pausing_for_new_weights_leaves_no_old_kv(site):
+    tokens = prompt("old weights", 4)
+    site.writer.complete(tokens, max_tokens=1)  # whose save may be under way
+    site.writer.post("/pause")
+    site.writer.post("/resume")
     assert site.reader.complete(tokens).cached_tokens == 0
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from servers import BLOCK, prompt, stock_server
+from servers import BLOCK, prompt, stock_server, wait_until_shared
 
 
 def test_another_server_loads_the_prefix_and_gives_the_same_output(cluster, tmp_path):
@@ -25,3 +25,5 @@ def test_another_server_loads_the_prefix_and_gives_the_same_output(cluster, tmp_
         master.kill()
         master.wait()
         assert reader.complete(prompt("no store", 2)).cached_tokens == 0
+        cluster.start_master()
+        wait_until_shared(reader, reader)
