@@ -48,6 +48,7 @@ def report(name, start, store, master):
             if metric(http_get(master.http_address, "/metrics")[1], "master_key_count") >= COUNT:
                 store.put("after", b"x")
                 return True
+        return False
 
     assert eventually(serves, 60)
     seconds = time.perf_counter() - start
