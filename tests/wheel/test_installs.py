@@ -44,7 +44,8 @@ def test_the_wheel_needs_nothing_of_the_host_that_built_it(wheel, tmp_path):
         assert not any(".libs/" in name for name in archive.namelist())  # grafted by auditwheel
         archive.extractall(tmp_path)
     libraries = list(tmp_path.rglob("*.so"))
-    assert {"libmooncake_go.so", "_native.abi3.so"} <= {library.name for library in libraries}
+    names = {library.name for library in libraries}
+    assert names == {"libmooncake_go.so", "libmooncake_go_hixl.so", "_native.abi3.so"}
     for library in libraries:
         path = run([Path(sys.executable).with_name("patchelf"), "--print-rpath", library]).stdout
         assert path.strip() in ("", "$ORIGIN")
