@@ -11,4 +11,5 @@ go:
 	go test -count=1 -exec $(CURDIR)/tests/rdma-vm ./go/transport/rdma $(GO_TEST_FLAGS)
 
 python:
+	$(MAKE) -C tests/standins OUT=$(OUT) $(OUT)/cuda-13000/libcuda.so.1
 	tests/rdma-vm .venv/bin/python -m pytest -p no:cacheprovider --timeout=300 tests/rdma $(PYTEST_FLAGS)

@@ -1,6 +1,7 @@
 """Stores and nodes in different processes, with Soft-RoCE between them."""
 
 import contextlib
+import json
 import mmap
 import os
 import random
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import mooncake_go as mg
-from support import CLI, KIB, LOOPBACK, MIB, Cluster, eventually, metric, python, run
+from support import CLI, KIB, LOOPBACK, MIB, ROOT, Cluster, eventually, metric, python, run
 
 OURS, THEIRS = "rxe0,rxe2", "rxe1,rxe3"
 POOL = 8 * MIB
@@ -147,13 +148,61 @@ def test_a_registered_buffer_takes_no_copy_even_across_a_fork(store):
     assert count(store, "bounced_bytes") == 0
 
 
-def test_a_low_memlock_limit_is_named_with_its_fix():
+WITH_GPU = {
+    "PYTHONPATH": str(ROOT / "tests/programs"),
+    "LD_LIBRARY_PATH": str(ROOT / ".tools/rdma/cuda-13000"),
+}
+
+
+def test_gpu_memory_goes_directly_if_nics_take_it_and_else_is_staged(master):
     script = """
+        from accelerators import *
+        from mooncake_go.compat import MooncakeDistributedStore
+
+        gpu, store, PAGE = GPU(), MooncakeDistributedStore(), 48 << 10
+        master, nics = sys.argv[1:]
+        assert store.setup("127.0.0.1", "P2PHANDSHAKE", 0, 1 << 20, "rdma", nics, master) == 0
+        for peer_memory in (True, False):
+            cache, value = gpu.allocate(8 * PAGE), random.Random(peer_memory).randbytes(4 * PAGE)
+            gpu.call("standin_expose", c_void_p(cache), peer_memory)
+            assert store.register_buffer(cache, 8 * PAGE) == 0
+            gpu.call("standin_expose", c_void_p(cache), False)
+            gpu.copy(c_void_p(cache), value, len(value), 1)
+
+            keys, sizes = [f"{peer_memory} {i}" for i in range(2)], [[PAGE, PAGE]] * 2
+            saved, loaded = (
+                [[cache + (first + i) * PAGE, cache + (first + i + 2) * PAGE] for i in range(2)]
+                for first in (0, 4)
+            )
+            before = gpu.dial("copied_bytes")
+            assert store.batch_put_from_multi_buffers(keys, saved, sizes) == [0, 0]
+            assert store.batch_get_into_multi_buffers(keys, loaded, sizes) == [2 * PAGE] * 2
+            print((gpu.dial("copied_bytes") - before) / len(value))
+            assert gpu.download(cache + 4 * PAGE, 4 * PAGE) == value
+            assert store.get(keys[0]) == value[:PAGE] + value[2 * PAGE : 3 * PAGE]
+        assert store.remove_all(force=True) == 4
+    """
+    done = run(python(script, master.address, OURS), env=WITH_GPU, timeout=240)
+    assert done.stdout.split() == ["0.0", "2.0"]  # copies by the driver
+    assert done.stderr.count("takes neither a dma-buf") == 1
+    assert "violation" not in done.stderr
+
+
+def test_a_store_and_the_doctor_name_a_low_memlock_limit_and_its_fix():
+    script = """
+        from mooncake_go.cli import doctor
+
         try:
             mg.Store(segment_size="16MB", host="127.0.0.1", protocol="rdma", devices=sys.argv[1])
         except ValueError as error:
             print(error)
+        doctor.main(["--json", "--devices", sys.argv[1]])
     """
-    said = run([*WITH_LOW_MEMLOCK, *python(script, OURS)]).stdout
-    assert "it is 20 MiB, and RDMA must pin 16 MiB for each NIC (2 here)" in said
-    assert "ulimit -l unlimited" in said
+    done = run([*WITH_LOW_MEMLOCK, *python(script, OURS)], env=WITH_GPU, timeout=240)
+    refusal, report = done.stdout.splitlines()
+    assert "it is 20 MiB, and RDMA must pin 16 MiB for each NIC (2 here)" in refusal
+    assert "ulimit -l unlimited" in refusal
+    findings = {finding["subject"]: finding for finding in json.loads(report)}
+    assert findings["RDMA rxe0"]["status"] == findings["RDMA rxe2"]["status"] == "ok"
+    assert "ulimit -l unlimited" in findings["memlock"]["fix"]
+    assert "nvidia-peermem" in findings["RDMA to GPU 0"]["fix"]

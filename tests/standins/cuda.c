@@ -170,6 +170,15 @@ int cuMemcpyAsync(uintptr_t to, uintptr_t from, size_t size, struct stream *s) {
   return enqueue(s, to, from, size) ? 0 : INVALID_VALUE;
 }
 
+/* Stands in for peer memory. While a new allocation is exposed, Soft-RoCE can pin its bytes at the
+ * device's addresses, and it still reaches them once the CPU faults there again. */
+int standin_expose(uintptr_t address, int exposed) {
+  struct allocation a = find(address);
+  if (!exposed) return mprotect((void *)a.start, a.size, PROT_NONE);
+  return mmap(a.bytes, a.size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_SHARED | MAP_ANONYMOUS, -1, 0) == MAP_FAILED ||
+         mremap(a.bytes, 0, a.size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)a.start) == MAP_FAILED;
+}
+
 /* The descriptor is of the right size, and no NIC will take it. */
 int cuMemGetHandleForAddressRange(int *fd, uintptr_t address, size_t size, int type, unsigned long long flags) {
   NEED_CONTEXT();

@@ -22,27 +22,17 @@ func (l *Link) Write(d guest.Deadline, writes []transport.Write) {
 		return
 	}
 	sessions, shareBytes := plan(total)
-	shares := transport.Shares(writes, shareBytes, transport.WriteBytes)
-	if err := transport.Spread(d, sessions, shares, func(share []transport.Write, ended error) {
-		if transport.FailWrites(share, ended); ended == nil {
-			l.writeShare(d, share)
+	transport.SpreadWrites(d, writes, sessions, shareBytes, func(share []transport.Write) error {
+		if err := l.use(d, func(s *session) error { return s.write(share) }); !errors.Is(err, errNoPath) {
+			return err
 		}
-	}); err != nil {
-		transport.FailWrites(writes, err)
-	}
-}
-
-func (l *Link) writeShare(d guest.Deadline, writes []transport.Write) {
-	err := l.use(d, func(s *session) error { return s.write(writes) })
-	if errors.Is(err, errNoPath) {
-		transport.FailWrites(writes, transport.ErrIndirect)
-		transport.OnSome(writes, func(w *transport.Write) bool { return !w.OnDevice }, func(onHost []transport.Write) {
+		transport.FailWrites(share, transport.ErrIndirect)
+		transport.OnSome(share, func(w *transport.Write) bool { return !w.OnDevice }, func(onHost []transport.Write) {
 			l.fabric.fallbackBytes.Add(transport.WriteBytes(onHost))
 			l.Link.Write(d, onHost)
 		})
-	} else if err != nil {
-		transport.FailWrites(writes, err)
-	}
+		return nil
+	})
 }
 
 // Patch implements transport.Link.
