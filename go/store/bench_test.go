@@ -59,3 +59,14 @@ func BenchmarkSmallPutThenGet(b *testing.B) {
 		require.True(b, u.reads(key, value))
 	}
 }
+
+func BenchmarkWarmGetOf4KiB(b *testing.B) {
+	u, value := connect(b, startMaster(b), lending(64<<20)), make([]byte, 4096)
+	u.put("key", value)
+	gets := []client.Get{{Key: "key", Into: object.Buffers{value}}}
+	for b.Loop() {
+		if err := u.Get(nil, gets, client.GetOptions{}); err != nil || gets[0].Err != nil {
+			b.Fatal(err, gets[0].Err)
+		}
+	}
+}

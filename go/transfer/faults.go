@@ -37,12 +37,7 @@ func probe(memory object.Cursor, length uint64, write bool) error {
 
 // readApart reads again what failed for another's memory.
 func readApart(d guest.Deadline, read rangeMover, reads []transport.Read) {
-	attempt := func(reads []transport.Read) {
-		if err := guest.Contain("a transfer", func() error { read(d, reads); return nil }); err != nil {
-			transport.FailReads(reads, err)
-		}
-	}
-	if attempt(reads); len(reads) == 1 {
+	if readContained(d, read, reads); len(reads) == 1 {
 		return
 	}
 	transport.OnSome(reads, func(r *transport.Read) bool {
@@ -51,7 +46,13 @@ func readApart(d guest.Deadline, read rangeMover, reads []transport.Read) {
 		}
 		r.Err = probe(r.Into, object.TotalLength(r.Ranges), true)
 		return r.Err == nil
-	}, attempt)
+	}, func(sound []transport.Read) { readContained(d, read, sound) })
+}
+
+func readContained(d guest.Deadline, read rangeMover, reads []transport.Read) {
+	if err := guest.Contain("a transfer", func() error { read(d, reads); return nil }); err != nil {
+		transport.FailReads(reads, err)
+	}
 }
 
 var errBystander = object.Errorf(object.Transfer, "another key's buffer is not accessible")

@@ -137,7 +137,7 @@ func (p *Peers) link(d guest.Deadline, id object.NodeID) (transport.Link, error)
 	if err != nil {
 		return nil, err
 	}
-	link = guardedLink{link, &p.stager}
+	link = &guardedLink{link, &p.stager, link.Read}
 	if node.chosen.Store(&link); node.left.Load() {
 		node.leave()
 		return nil, errLeft

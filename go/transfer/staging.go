@@ -31,6 +31,7 @@ type stager struct {
 type guardedLink struct {
 	transport.Link
 	stager *stager
+	read   rangeMover // Link.Read, which would otherwise be allocated for each call
 }
 
 type (
@@ -58,8 +59,8 @@ func (s *stager) begin(d guest.Deadline, link transport.Link) *staging {
 }
 
 // Read implements transport.Link.
-func (l guardedLink) Read(d guest.Deadline, reads []transport.Read) {
-	l.stager.read(d, l.Link, l.Link.Read, reads)
+func (l *guardedLink) Read(d guest.Deadline, reads []transport.Read) {
+	l.stager.read(d, l.Link, l.read, reads)
 }
 
 func (s *stager) read(d guest.Deadline, link transport.Link, read rangeMover, reads []transport.Read) {
@@ -71,7 +72,7 @@ func (s *stager) read(d guest.Deadline, link transport.Link, read rangeMover, re
 }
 
 // Patch implements transport.Link.
-func (l guardedLink) Patch(d guest.Deadline, patches []transport.Patch) {
+func (l *guardedLink) Patch(d guest.Deadline, patches []transport.Patch) {
 	if st := l.stager.begin(d, l.Link); st != nil {
 		st.moveRanges(device.ToHost, l.Link.Patch, patchApart, patches)
 	} else {
@@ -80,7 +81,7 @@ func (l guardedLink) Patch(d guest.Deadline, patches []transport.Patch) {
 }
 
 // Write implements transport.Link.
-func (l guardedLink) Write(d guest.Deadline, writes []transport.Write) {
+func (l *guardedLink) Write(d guest.Deadline, writes []transport.Write) {
 	st := l.stager.begin(d, l.Link)
 	if st == nil {
 		writeApart(d, l.Link, writes)

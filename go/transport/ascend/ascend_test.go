@@ -3,6 +3,7 @@ package ascend_test
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"math/rand/v2"
 	"net/netip"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"mooncake_go/go/device"
@@ -289,4 +291,30 @@ func TestAnExceptionIsAnErrorAndLeavesNothing(t *testing.T) {
 	_, err := ascend.Open(p.config)
 	require.ErrorContains(t, err, "Initialize threw: the stand-in threw")
 	require.Zero(t, p.Count("engines"))
+}
+
+func TestRegistrationsMayChangeUnderTransfers(t *testing.T) {
+	p := newPair(t)
+	r, value := p.NewRig(t), noise(100_000)
+	w, fickle := r.Write(t, value), p.Alloc(2<<20)
+	var readers sync.WaitGroup
+	for range 3 {
+		target := p.registered(t, make([]byte, 2<<20))[:len(value)]
+		readers.Go(func() {
+			for moved := 0; moved < 30; {
+				err := read(transporttest.Soon(), r, w, target)
+				if errors.Is(err, transport.ErrIndirect) { // its connection was replaced
+					continue
+				} else if moved++; !assert.NoError(t, err) || !assert.True(t, bytes.Equal(value, p.Download(target))) {
+					return
+				}
+			}
+		})
+	}
+	for range 20 {
+		require.NoError(t, p.client.Register(fickle))
+		time.Sleep(time.Millisecond)
+		p.client.Unregister(fickle)
+	}
+	readers.Wait()
 }
