@@ -192,7 +192,7 @@ func (s *Store) reserve(class object.Class, jobs []*job) bool {
 	}
 	end, metaBytes := max(was.dataBytes, pagefile.HeaderBytes), max(was.metaBytes, pagefile.HeaderBytes)
 	for _, j := range jobs {
-		j.extent = pagefile.Place(end, j.extent.Version, j.extent.Size)
+		j.extent.Offset = pagefile.Place(end, j.extent.Version, j.extent.Size).Offset // Delete may be reading the rest
 		end = j.extent.End()
 		metaBytes += recordMeta + uint64(len(j.Meta))
 	}
