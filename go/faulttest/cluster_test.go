@@ -1,0 +1,203 @@
+package faulttest
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"mooncake_go/go/client"
+	"mooncake_go/go/object"
+	"mooncake_go/go/store"
+	"mooncake_go/go/store/settings"
+	"mooncake_go/go/wire"
+)
+
+const (
+	token      = "faulttest"
+	masterPort = ":50051"
+	nodePort   = ":50052"
+)
+
+// A mode is how a cluster's master keeps its state.
+type mode struct {
+	name                    string
+	snapshots, etcd, shared bool
+}
+
+var (
+	bare = mode{name: "bare"}
+	// modes but for bare keep their tombstones.
+	modes = []mode{bare, {name: "shared", shared: true}}
+)
+
+func (m mode) forgets() bool { return !m.snapshots && !m.etcd }
+
+// A cluster has three nodes, each on a host of its own. The first two have an SSD.
+type cluster struct {
+	*network
+	mode
+	dir     string
+	address string // what clients and nodes are given for the master
+
+	masters, nodes, clients []*process
+	// auditor is the test's own client.
+	auditor *caller
+}
+
+// startCluster returns a cluster that serves, with no load on it.
+func startCluster(t *testing.T, m mode, program string, masterFlags ...string) *cluster {
+	c := &cluster{network: newNetwork(t), mode: m, dir: t.ArtifactDir()}
+	c.startMasters(program, masterFlags)
+	for i := range 3 {
+		h := c.newHost()
+		node := c.newProcess("node", i, h, program, "--master_server_address="+c.address, "--host="+h.ip+nodePort, "--global_segment_size=2MB")
+		if i < 2 {
+			node.args = append(node.args, "--ssd_path="+filepath.Join(c.dir, node.name))
+			node.env = append(node.env, "MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES=32MB", "MOONCAKE_OFFLOAD_BUCKET_SIZE_LIMIT_BYTES=1MB")
+		}
+		node.start()
+		c.nodes = append(c.nodes, node)
+	}
+	eventually(t, "a master answers", func() bool {
+		var err error
+		c.auditor, err = newCaller(c.address, c.historyOf("auditor"), rand.New(rand.NewPCG(*seed, 0)))
+		return err == nil
+	})
+	t.Cleanup(c.auditor.Close)
+	c.settle()
+	return c
+}
+
+func (c *cluster) startMasters(program string, flags []string) {
+	flags = append([]string{"--client_ttl=2", "--default_kv_lease_ttl=20ms", "--promotion_on_hit"}, flags...)
+	if c.shared {
+		flags = append(flags, "--root_fs_dir="+c.dir, "--quota_bytes=8MB")
+	}
+	h := c.newHost()
+	c.address = h.ip + masterPort
+	master := c.newProcess("master", 0, h, program, append(flags, "--rpc_address="+h.ip)...)
+	master.start()
+	c.masters = append(c.masters, master)
+}
+
+// leader returns the master that serves.
+func (c *cluster) leader() *process { return c.masters[0] }
+
+// startLoad starts a client beside each node, and one on a host without any.
+func (c *cluster) startLoad(program string) {
+	for i, h := range append(hostsOf(c.nodes), c.newHost()) {
+		p := c.newProcess("client", i, h, program)
+		p.args = []string{c.address, c.historyOf(p.name), strconv.FormatUint(*seed<<8|uint64(i), 10)}
+		p.start()
+		c.clients = append(c.clients, p)
+	}
+	c.settle()
+}
+
+func (c *cluster) newProcess(role string, number int, h *host, program string, args ...string) *process {
+	name := role + strconv.Itoa(number)
+	p := &process{
+		t: c.t, name: name, role: role, host: h, program: program, args: args,
+		env: []string{"MOONCAKE_GO_TOKEN=" + token}, logPath: filepath.Join(c.dir, name+".log"),
+	}
+	c.t.Cleanup(func() {
+		if p.running != nil {
+			p.kill()
+		}
+	})
+	return p
+}
+
+// segment is a node's name in the cluster.
+func (p *process) segment() string { return p.host.ip + nodePort }
+
+func hostsOf(processes []*process) (hosts []*host) {
+	for _, p := range processes {
+		hosts = append(hosts, p.host)
+	}
+	return hosts
+}
+
+func (c *cluster) processes() []*process { return slices.Concat(c.masters, c.nodes, c.clients) }
+
+func (c *cluster) historyOf(name string) string { return filepath.Join(c.dir, name+historySuffix) }
+
+// connect returns a client of the test's, whose calls are no part of the history.
+func (c *cluster) connect(tenant string) *store.Store {
+	s, err := store.Open(nil, store.Settings{Master: c.address, Tenant: tenant, Token: token, Env: quiet})
+	require.NoError(c.t, err)
+	c.t.Cleanup(s.Close)
+	return s
+}
+
+var quiet = settings.Env{"MOONCAKE_GO_LOG": "error"}
+
+// settle waits until the cluster is whole: every node takes a write and has
+// heard of every removal, and every client reads again.
+func (c *cluster) settle() {
+	c.t.Helper()
+	for _, node := range c.nodes {
+		eventually(c.t, node.name+" serves", func() bool { return c.probe(node) })
+	}
+	for _, p := range c.clients {
+		path := c.historyOf(p.name)
+		var from int64
+		if file, err := os.Stat(path); err == nil {
+			from = file.Size()
+		}
+		eventually(c.t, p.name+" has a hit", func() bool {
+			events, _ := readEvents(path, from) // it may not have begun
+			return slices.ContainsFunc(events, func(e event) bool { return e.Kind == get && e.OK })
+		})
+	}
+}
+
+// probe writes to a node, and removes that again. A node carries out removals
+// in order, so the earlier ones are then done too.
+func (c *cluster) probe(node *process) bool {
+	s, key := c.auditor.stores[0], []string{"probe"}
+	err := putOn(s, node, key[0], []byte("x"), wire.PutOptions{})
+	stat, _ := s.Stat(nil, key[0]) // without an object it has no replicas
+	outcomes, failure := s.Remove(nil, key, true)
+	there := slices.Contains(stat.Replicas, wire.ReplicaStat{Tier: "memory", Node: node.segment()})
+	return there && errors.Join(err, failure, outcomes[0]) == nil
+}
+
+func putOn(s *store.Store, node *process, key string, value []byte, options wire.PutOptions) error {
+	options.Replicas, options.Preferred = 1, []string{node.segment()}
+	puts := []client.Put{{Key: key, Value: object.Buffers{value}}}
+	if err := errors.Join(s.Put(nil, puts, client.PutOptions{PutOptions: options}), puts[0].Err); err != nil {
+		return fmt.Errorf("can't put %q: %w", key, err)
+	}
+	return nil
+}
+
+// finish ends the load, and returns all that the clients did.
+func (c *cluster) finish() []event {
+	for _, p := range c.clients {
+		p.stop()
+	}
+	c.auditor.readAll()
+	return c.history()
+}
+
+// history returns what the clients have done so far.
+func (c *cluster) history() []event {
+	until := now() // a later read's write may be in a file that has been read by then
+	paths, err := filepath.Glob(c.historyOf("*"))
+	require.NoError(c.t, err)
+	var history []event
+	for _, path := range paths {
+		events, err := readEvents(path, 0)
+		require.NoError(c.t, err)
+		history = append(history, slices.DeleteFunc(events, func(e event) bool { return e.Kind == get && e.Return > until })...)
+	}
+	return history
+}

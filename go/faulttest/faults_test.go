@@ -1,0 +1,165 @@
+package faulttest
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/zeebo/xxh3"
+)
+
+// A fault is something that befalls a process. It returns what undoes it.
+type fault struct {
+	name     string
+	restarts bool
+	strike   func(*storm, *process) (heal func())
+}
+
+var faults = []fault{
+	{"killed", true, func(_ *storm, p *process) func() { p.kill(); return p.start }},
+	{"stopped", true, func(_ *storm, p *process) func() { p.stop(); return p.start }},
+	{"frozen", false, func(_ *storm, p *process) func() { return p.freeze() }},
+	{"cut off", false, (*storm).partition},
+}
+
+// A storm strikes a master, a node and a client in each round.
+type storm struct {
+	*cluster
+	random *rand.Rand
+	decks  map[string][]fault // by role: every fault comes once before any comes again
+	counts map[string]int
+}
+
+func newStorm(c *cluster) *storm {
+	return &storm{c, rand.New(rand.NewPCG(*seed, xxh3.HashString(c.t.Name()))), map[string][]fault{}, map[string]int{}}
+}
+
+func shuffled[T any](random *rand.Rand, list []T) []T {
+	list = slices.Clone(list)
+	random.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+	return list
+}
+
+func (s *storm) draw(role string) fault {
+	if len(s.decks[role]) == 0 {
+		s.decks[role] = shuffled(s.random, faults)
+	}
+	f := s.decks[role][0]
+	s.decks[role] = s.decks[role][1:]
+	return f
+}
+
+// partition parts a host from some of the others, in one direction or both.
+// A node's is always parted from the masters.
+func (s *storm) partition(p *process) (heal func()) {
+	peers := slices.DeleteFunc(shuffled(s.random, s.hosts), func(h *host) bool { return h == p.host })
+	if peers = peers[:1+s.random.IntN(len(peers))]; p.role == "node" {
+		peers = append(peers, hostsOf(s.masters)...)
+	}
+	if s.random.IntN(4) == 0 {
+		return p.host.mute(peers...)
+	}
+	return p.host.cut(peers...)
+}
+
+// pause may end before a kept location does, or after a silent node has expired.
+func (s *storm) pause() { time.Sleep(time.Duration(s.random.Int64N(int64(1500 * time.Millisecond)))) }
+
+func (s *storm) round() {
+	type blow struct {
+		fault
+		victim *process
+		heal   func()
+	}
+	var blows []blow
+	for _, victim := range []*process{s.leader(), shuffled(s.random, s.nodes)[0], shuffled(s.random, s.clients)[0]} {
+		blows = append(blows, blow{fault: s.draw(victim.role), victim: victim})
+	}
+	// A master that forgets must die before a holder is away: that is the one
+	// case in which the store lets a removed value come back.
+	if !s.forgets() || !blows[0].restarts {
+		blows = shuffled(s.random, blows)
+	}
+	for i, b := range blows {
+		s.t.Logf("%.4f: %s is %s", now().Seconds(), b.victim.name, b.name)
+		s.counts[b.victim.role+"s "+b.name]++
+		blows[i].heal = b.strike(s, b.victim)
+		s.pause()
+	}
+	for _, b := range shuffled(s.random, blows) {
+		s.t.Logf("%.4f: %s is no longer %s", now().Seconds(), b.victim.name, b.name)
+		b.heal()
+		s.pause()
+	}
+	s.settle()
+	s.auditor.readAll()
+}
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	for _, m := range modes {
+		t.Run(m.name, func(t *testing.T) {
+			t.Parallel()
+			s := newStorm(startCluster(t, m, os.Args[0]))
+			s.startLoad(os.Args[0])
+			for rounds, start := 0, time.Now(); (rounds < len(faults) || time.Since(start) < *duration) && !t.Failed(); rounds++ {
+				s.round()
+			}
+			history := s.finish()
+			require.NoError(t, check(history))
+
+			calls := tally(history)
+			t.Logf("faults: %s", list(s.counts))
+			t.Logf("calls: %s", list(calls))
+			for _, kind := range []string{"get", "ranged get", "put", "upsert", "remove"} {
+				require.Positive(t, calls[kind], "no %s succeeded, so the history shows little", kind)
+			}
+		})
+	}
+}
+
+// tally counts each key's share of the calls that returned, by kind and outcome.
+func tally(history []event) map[string]int {
+	counts := map[string]int{}
+	for _, e := range history {
+		switch name := e.Kind.String(); {
+		case e.Return == 0:
+		case !e.OK:
+			counts[name+" in vain"]++
+		case e.Ranged:
+			counts["ranged "+name]++
+		default:
+			counts[name]++
+		}
+	}
+	return counts
+}
+
+func list(counts map[string]int) string {
+	var items []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		items = append(items, fmt.Sprintf("%s %d", name, counts[name]))
+	}
+	return strings.Join(items, ", ")
+}
+
+// The fault test is worth something only if it fails on a store that is wrong.
+func TestFaultsCatchAMasterThatIgnoresTombstones(t *testing.T) {
+	t.Parallel()
+	program := build(t, edit{"master/catalog/remove.go", " || c.precedes(version, c.tombstones.marks[hash])", ""})
+	s := newStorm(startCluster(t, bare, program))
+	s.startLoad(os.Args[0])
+	var err error
+	for rounds := 0; rounds < 5*len(faults) && err == nil; rounds++ {
+		s.round()
+		err = check(s.history())
+	}
+	require.ErrorIs(t, err, errBroken)
+	t.Log(err)
+}
