@@ -21,9 +21,8 @@ type Server struct {
 	program string
 }
 
-// Start starts the etcd that `make etcd` has built, or else the one on PATH,
-// until the test ends. With --cert-file among the flags, it speaks TLS.
-func Start(t testing.TB, flags ...string) *Server {
+// Program returns the etcd that `make etcd` has built, or else the one on PATH.
+func Program(t testing.TB) string {
 	_, source, _, _ := runtime.Caller(0)
 	program, err := exec.LookPath(filepath.Join(source, "../../../../.tools/etcd"))
 	if err != nil {
@@ -31,7 +30,12 @@ func Start(t testing.TB, flags ...string) *Server {
 			t.Skip("there is no etcd: run `make etcd`")
 		}
 	}
-	s := &Server{Address: freeAddress(t), program: program}
+	return program
+}
+
+// Start runs etcd until the test ends. With --cert-file among the flags, it speaks TLS.
+func Start(t testing.TB, flags ...string) *Server {
+	s := &Server{Address: freeAddress(t), program: Program(t)}
 	s.start(t, flags)
 	return s
 }
