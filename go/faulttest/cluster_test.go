@@ -1,6 +1,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mooncake_go/go/client"
+	"mooncake_go/go/election/etcdtest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store"
 	"mooncake_go/go/store/settings"
@@ -23,6 +25,8 @@ const (
 	token      = "faulttest"
 	masterPort = ":50051"
 	nodePort   = ":50052"
+	httpPort   = ":9003"
+	etcdPort   = ":2379"
 )
 
 // A mode is how a cluster's master keeps its state.
@@ -32,9 +36,8 @@ type mode struct {
 }
 
 var (
-	bare = mode{name: "bare"}
-	// modes but for bare keep their tombstones.
-	modes = []mode{bare, {name: "shared", shared: true}}
+	bare        = mode{name: "bare"}
+	snapshotted = mode{name: "snapshots", snapshots: true}
 )
 
 func (m mode) forgets() bool { return !m.snapshots && !m.etcd }
@@ -47,6 +50,7 @@ type cluster struct {
 	address string // what clients and nodes are given for the master
 
 	masters, nodes, clients []*process
+	arbiter *process // etcd, if there is one
 	// auditor is the test's own client.
 	auditor *caller
 }
@@ -80,15 +84,45 @@ func (c *cluster) startMasters(program string, flags []string) {
 	if c.shared {
 		flags = append(flags, "--root_fs_dir="+c.dir, "--quota_bytes=8MB")
 	}
+	count := 1
+	if c.snapshots {
+		flags = append(flags, "--enable_snapshot", "--enable_snapshot_restore", "--snapshot_interval_seconds=2")
+	}
+	if c.etcd {
+		c.startEtcd()
+		count, flags = 2, append(flags, "--enable_ha", "--etcd_endpoints="+c.address)
+	}
+	for i := range count {
+		master := c.newProcess("master", i, c.newHost(), program, flags...)
+		if c.snapshots {
+			master.env = append(master.env, "MOONCAKE_SNAPSHOT_LOCAL_PATH="+filepath.Join(c.dir, master.name))
+		}
+		master.start()
+		c.masters, c.address = append(c.masters, master), cmp.Or(c.address, master.host.ip+masterPort)
+	}
+}
+
+func (c *cluster) startEtcd() {
 	h := c.newHost()
-	c.address = h.ip + masterPort
-	master := c.newProcess("master", 0, h, program, append(flags, "--rpc_address="+h.ip)...)
-	master.start()
-	c.masters = append(c.masters, master)
+	url := "http://" + h.ip + etcdPort
+	c.address = "etcd://" + h.ip + etcdPort
+	c.arbiter = c.newProcess("etcd", 0, h, etcdtest.Program(c.t), "--data-dir="+filepath.Join(c.dir, "etcd"), "--unsafe-no-fsync",
+		"--log-level=error", "--listen-client-urls="+url, "--advertise-client-urls="+url)
+	c.arbiter.start()
 }
 
 // leader returns the master that serves.
-func (c *cluster) leader() *process { return c.masters[0] }
+func (c *cluster) leader() *process {
+	at := 0
+	eventually(c.t, "a master leads", func() bool {
+		at = slices.IndexFunc(c.masters, func(p *process) bool {
+			_, role, _ := request(c.t, p.host.ip+httpPort, "GET /role", "") // it may be starting
+			return role == "leader"
+		})
+		return at >= 0
+	})
+	return c.masters[at]
+}
 
 // startLoad starts a client beside each node, and one on a host without any.
 func (c *cluster) startLoad(program string) {

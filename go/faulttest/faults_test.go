@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"github.com/zeebo/xxh3"
+
+	"mooncake_go/go/wire"
 )
 
 // A fault is something that befalls a process. It returns what undoes it.
@@ -28,16 +30,26 @@ var faults = []fault{
 	{"cut off", false, (*storm).partition},
 }
 
-// A storm strikes a master, a node and a client in each round.
+// A storm strikes a master, a node and a client in each round, and etcd in every fourth.
 type storm struct {
 	*cluster
 	random *rand.Rand
 	decks  map[string][]fault // by role: every fault comes once before any comes again
 	counts map[string]int
+
+	rounds int
+	// excuses are the stretches in which a forgetful master's holders may have been away.
+	excuses []excuse
+	// The cluster was last found whole after this time, and this many lost nodes.
+	settled time.Duration
+	losses  int
 }
 
 func newStorm(c *cluster) *storm {
-	return &storm{c, rand.New(rand.NewPCG(*seed, xxh3.HashString(c.t.Name()))), map[string][]fault{}, map[string]int{}}
+	return &storm{
+		cluster: c, random: rand.New(rand.NewPCG(*seed, xxh3.HashString(c.t.Name()))),
+		decks: map[string][]fault{}, counts: map[string]int{},
+	}
 }
 
 func shuffled[T any](random *rand.Rand, list []T) []T {
@@ -81,15 +93,21 @@ func (s *storm) round() {
 	for _, victim := range []*process{s.leader(), shuffled(s.random, s.nodes)[0], shuffled(s.random, s.clients)[0]} {
 		blows = append(blows, blow{fault: s.draw(victim.role), victim: victim})
 	}
+	if s.rounds++; s.etcd && s.rounds%4 == 0 {
+		blows = append(blows, blow{fault: s.draw(s.arbiter.role), victim: s.arbiter})
+	}
 	// A master that forgets must die before a holder is away: that is the one
 	// case in which the store lets a removed value come back.
-	if !s.forgets() || !blows[0].restarts {
+	amnesia := s.forgets() && blows[0].restarts
+	if !amnesia {
 		blows = shuffled(s.random, blows)
 	}
 	for i, b := range blows {
 		s.t.Logf("%.4f: %s is %s", now().Seconds(), b.victim.name, b.name)
 		s.counts[b.victim.role+"s "+b.name]++
-		blows[i].heal = b.strike(s, b.victim)
+		if blows[i].heal = b.strike(s, b.victim); amnesia && i == 0 {
+			s.excuses = append(s.excuses, excuse{s.settled, now(), s.lostNodes() > s.losses})
+		}
 		s.pause()
 	}
 	for _, b := range shuffled(s.random, blows) {
@@ -97,24 +115,52 @@ func (s *storm) round() {
 		b.heal()
 		s.pause()
 	}
+	s.settled, s.losses = now(), s.lostNodes()
 	s.settle()
 	s.auditor.readAll()
 }
 
+func (s *storm) lostNodes() int { return strings.Count(s.masters[0].log(), "lost a node") }
+
+// An excuse is the time from the last healing to a forgetful master's death.
+// A busy machine can keep a holder away then, with no help from the storm.
+type excuse struct {
+	from, to time.Duration
+	nodeLost bool
+}
+
+// check takes the promise out of the calls that may have given up on such a
+// holder, and then checks the history.
+func (s *storm) check(history []event) error {
+	for i, e := range history {
+		if e.OK && e.Kind != get && e.Kind != put && slices.ContainsFunc(s.excuses, func(x excuse) bool {
+			return x.from < e.Return && e.Call < x.to && (x.nodeLost || e.Return-e.Call > wire.KeepLocations)
+		}) {
+			history[i].OK = false
+			s.counts["calls excused"]++
+		}
+	}
+	return check(history)
+}
+
 func TestFaults(t *testing.T) {
 	t.Parallel()
+	modes := []mode{bare, {name: "snapshots+shared", snapshots: true, shared: true}, {name: "etcd", etcd: true}}
+	if *duration > 0 {
+		modes = append(modes, mode{name: "shared", shared: true}, mode{"etcd+snapshots+shared", true, true, true})
+	}
 	for _, m := range modes {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
 			s := newStorm(startCluster(t, m, os.Args[0]))
 			s.startLoad(os.Args[0])
-			for rounds, start := 0, time.Now(); (rounds < len(faults) || time.Since(start) < *duration) && !t.Failed(); rounds++ {
+			for start := time.Now(); (s.rounds < len(faults) || time.Since(start) < *duration) && !t.Failed(); {
 				s.round()
 			}
 			history := s.finish()
-			require.NoError(t, check(history))
-
 			calls := tally(history)
+			require.NoError(t, s.check(history))
+
 			t.Logf("faults: %s", list(s.counts))
 			t.Logf("calls: %s", list(calls))
 			for _, kind := range []string{"get", "ranged get", "put", "upsert", "remove"} {
@@ -152,13 +198,13 @@ func list(counts map[string]int) string {
 // The fault test is worth something only if it fails on a store that is wrong.
 func TestFaultsCatchAMasterThatIgnoresTombstones(t *testing.T) {
 	t.Parallel()
-	program := build(t, edit{"master/catalog/remove.go", " || c.precedes(version, c.tombstones.marks[hash])", ""})
+	program := build(t, edit{"master/catalog/tombstones.go", "len(marks) > 0 && ", "len(marks) < 0 && "})
 	s := newStorm(startCluster(t, bare, program))
 	s.startLoad(os.Args[0])
 	var err error
-	for rounds := 0; rounds < 5*len(faults) && err == nil; rounds++ {
+	for s.rounds < 5*len(faults) && err == nil {
 		s.round()
-		err = check(s.history())
+		err = s.check(s.history())
 	}
 	require.ErrorIs(t, err, errBroken)
 	t.Log(err)

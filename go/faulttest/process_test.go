@@ -91,7 +91,8 @@ func (p *process) stop() {
 		p.signal(syscall.SIGQUIT) // for its stacks
 		<-p.ended
 	}
-	require.True(p.t, p.running.ProcessState.Success(), "%s did not stop cleanly:\n%s", p.name, p.tail())
+	// etcd ends by raising the signal again.
+	require.True(p.t, p.running.ProcessState.Success() || p.role == "etcd", "%s did not stop cleanly:\n%s", p.name, p.tail())
 }
 
 func (p *process) freeze() (thaw func()) {

@@ -50,7 +50,7 @@ func (c *Conn) admit(`},
 func TestARollingUpgradeAndItsRollback(t *testing.T) {
 	t.Parallel()
 	earlier, later := os.Args[0], build(t, laterRelease()...)
-	c := startCluster(t, bare, earlier)
+	c := startCluster(t, snapshotted, earlier)
 	c.startLoad(earlier)
 	// Each release is at some time the master of the other's nodes and clients.
 	order := []*process{c.nodes[0], c.clients[1], c.clients[3], c.leader(), c.nodes[1], c.nodes[2], c.clients[0], c.clients[2]}
