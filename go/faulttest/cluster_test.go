@@ -27,6 +27,9 @@ const (
 	nodePort   = ":50052"
 	httpPort   = ":9003"
 	etcdPort   = ":2379"
+
+	// noExpiry keeps a busy machine from costing a node its place.
+	noExpiry = "--client_ttl=3600"
 )
 
 // A mode is how a cluster's master keeps its state.

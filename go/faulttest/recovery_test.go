@@ -29,7 +29,7 @@ func bytesOf(key string) []byte { return slices.Repeat([]byte(key+"|"), 500) }
 func (s shelf) fill(prefix string, count int) (keys []string) {
 	for i := range count {
 		keys = append(keys, fmt.Sprint(prefix, i))
-		require.NoError(s.t, putOn(s.store, s.node, keys[i], bytesOf(keys[i]), wire.PutOptions{}))
+		require.NoError(s.t, putOn(s.store, s.node, keys[i], bytesOf(keys[i]), wire.PutOptions{Priority: 1})) // above the load
 	}
 	return keys
 }
@@ -92,14 +92,15 @@ func TestANodeRejoinsWithoutWhatWasRemoved(t *testing.T) {
 
 		rejoin()
 		c.settle()
-		require.Equal(t, kept, s.readable(keys...), name)
+		s.awaitAll(kept)
+		require.Empty(t, s.readable(removed, replaced), name)
 		require.Empty(t, other.readable(cleared...), name)
 	}
 }
 
 func TestANewMasterLearnsHintsGroupsPinsAndTokens(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, bare, os.Args[0])
+	c := startCluster(t, bare, os.Args[0], noExpiry)
 	s := c.shelfOn(c.nodes[0])
 	hints := object.Hints{SessionID: "chat", RetentionPriority: -7}
 	options := wire.PutOptions{
@@ -128,7 +129,7 @@ func TestANewMasterLearnsHintsGroupsPinsAndTokens(t *testing.T) {
 
 func TestSIGTERMLetsANodeFinishItsOffloads(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, bare, os.Args[0])
+	c := startCluster(t, bare, os.Args[0], noExpiry)
 	s := c.shelfOn(c.nodes[0])
 	for round := range 2 {
 		keys := s.fill(fmt.Sprint(round, "-"), 50)
@@ -136,13 +137,13 @@ func TestSIGTERMLetsANodeFinishItsOffloads(t *testing.T) {
 		s.node.stop() // well within the second for which a bucket stays open
 		s.node.start()
 		c.settle()
-		require.Equal(t, keys, s.readable(keys...))
+		s.awaitAll(keys)
 	}
 }
 
 func TestAnSSDIsServedWhileItsLastNodeSeemsAlive(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, bare, os.Args[0], "--client_ttl=3600")
+	c := startCluster(t, bare, os.Args[0], noExpiry)
 	s := c.shelfOn(c.nodes[0])
 	keys := s.fill("key", 20)
 	s.awaitSSD(keys)

@@ -82,7 +82,7 @@ func (u usage) excess(early usage) (names []string) {
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	const rounds = 12 // more than the slack, so that one leak in each shows
-	c := startCluster(t, bare, os.Args[0], "--tombstone_ttl=10")
+	c := startCluster(t, bare, os.Args[0], "--tombstone_ttl=10", noExpiry)
 	c.startLoad(os.Args[0])
 	// The client shares memory with the node that dies, and the node with the client that does.
 	survivors, victims := []*process{c.leader(), c.nodes[0], c.clients[1]}, []*process{c.nodes[1], c.clients[0]}

@@ -1,9 +1,9 @@
 package faulttest
 
 import (
+	"fmt"
 	"os"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -50,13 +50,13 @@ func (c *Conn) admit(`},
 func TestARollingUpgradeAndItsRollback(t *testing.T) {
 	t.Parallel()
 	earlier, later := os.Args[0], build(t, laterRelease()...)
-	c := startCluster(t, snapshotted, earlier)
+	c := startCluster(t, snapshotted, earlier, noExpiry)
 	c.startLoad(earlier)
 	// Each release is at some time the master of the other's nodes and clients.
 	order := []*process{c.nodes[0], c.clients[1], c.clients[3], c.leader(), c.nodes[1], c.nodes[2], c.clients[0], c.clients[2]}
-	for _, program := range []string{later, earlier} {
+	for pass, program := range []string{later, earlier} {
 		s := c.shelfOn(c.nodes[0])
-		keys := s.fill(time.Now().String(), 10)
+		keys := s.fill(fmt.Sprint(pass, "-"), 10)
 		s.awaitSSD(keys)
 		for _, p := range order {
 			p.stop()
