@@ -78,7 +78,7 @@ func TestAnotherHostGetsNothingWithoutTheToken(t *testing.T) {
 			}
 			if secret != "" {
 				s := shelf{c, c.connect(object.DefaultTenant), node}
-				require.NoError(t, putOn(s.store, node, privateKey, bytesOf(privateKey), wire.PutOptions{SessionID: privateKey}))
+				require.True(t, putOn(s.store, node, privateKey, bytesOf(privateKey), wire.PutOptions{SessionID: privateKey}))
 				defer func() { require.NotEmpty(t, s.readable(privateKey)) }()
 			}
 

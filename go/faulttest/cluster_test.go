@@ -3,7 +3,6 @@ package faulttest
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -199,21 +198,19 @@ func (c *cluster) settle() {
 // probe writes to a node, and removes that again. A node carries out removals
 // in order, so the earlier ones are then done too.
 func (c *cluster) probe(node *process) bool {
-	s, key := c.auditor.stores[0], []string{"probe"}
-	err := putOn(s, node, key[0], []byte("x"), wire.PutOptions{})
-	stat, _ := s.Stat(nil, key[0]) // without an object it has no replicas
-	outcomes, failure := s.Remove(nil, key, true)
-	there := slices.Contains(stat.Replicas, wire.ReplicaStat{Tier: "memory", Node: node.segment()})
-	return there && errors.Join(err, failure, outcomes[0]) == nil
+	s := c.auditor.stores[0]
+	there := putOn(s, node, "probe", []byte("x"), wire.PutOptions{})
+	outcomes, err := s.Remove(nil, []string{"probe"}, true)
+	return there && errors.Join(err, outcomes[0]) == nil
 }
 
-func putOn(s *store.Store, node *process, key string, value []byte, options wire.PutOptions) error {
-	options.Replicas, options.Preferred = 1, []string{node.segment()}
+// putOn upserts a key, and reports whether it went to node: one that is full or away is passed over.
+func putOn(s *store.Store, node *process, key string, value []byte, options wire.PutOptions) bool {
+	options.Upsert, options.Replicas, options.Preferred = true, 1, []string{node.segment()}
 	puts := []client.Put{{Key: key, Value: object.Buffers{value}}}
-	if err := errors.Join(s.Put(nil, puts, client.PutOptions{PutOptions: options}), puts[0].Err); err != nil {
-		return fmt.Errorf("can't put %q: %w", key, err)
-	}
-	return nil
+	err := errors.Join(s.Put(nil, puts, client.PutOptions{PutOptions: options}), puts[0].Err)
+	stat, _ := s.Stat(nil, key) // without an object it has no replicas
+	return err == nil && slices.Contains(stat.Replicas, wire.ReplicaStat{Tier: "memory", Node: node.segment()})
 }
 
 // finish ends the load, and returns all that the clients did.

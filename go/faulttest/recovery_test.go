@@ -26,10 +26,17 @@ func (c *cluster) shelfOn(node *process) shelf { return shelf{c, c.connect("shel
 
 func bytesOf(key string) []byte { return slices.Repeat([]byte(key+"|"), 500) }
 
+// place writes an object that outranks the load's.
+func (s shelf) place(key string, value []byte) {
+	eventually(s.t, s.node.name+" has "+key, func() bool {
+		return putOn(s.store, s.node, key, value, wire.PutOptions{Priority: 1})
+	})
+}
+
 func (s shelf) fill(prefix string, count int) (keys []string) {
 	for i := range count {
 		keys = append(keys, fmt.Sprint(prefix, i))
-		require.NoError(s.t, putOn(s.store, s.node, keys[i], bytesOf(keys[i]), wire.PutOptions{Priority: 1})) // above the load
+		s.place(keys[i], bytesOf(keys[i]))
 	}
 	return keys
 }
@@ -84,7 +91,7 @@ func TestANodeRejoinsWithoutWhatWasRemoved(t *testing.T) {
 		s.awaitAbsent(removed)
 		_, err := s.store.Remove(nil, []string{removed}, true)
 		require.NoError(t, err)
-		require.NoError(t, putOn(s.store, c.nodes[2], replaced, []byte("new"), wire.PutOptions{Upsert: true}))
+		shelf{c, s.store, c.nodes[2]}.place(replaced, []byte("new"))
 		_, err = other.store.RemoveAll(nil)
 		require.NoError(t, err)
 		c.nodes[2].stop() // with the new value, so that only a tombstone keeps the old one away
