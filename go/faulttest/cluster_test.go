@@ -40,6 +40,7 @@ type mode struct {
 var (
 	bare        = mode{name: "bare"}
 	snapshotted = mode{name: "snapshots", snapshots: true}
+	replicated  = mode{name: "etcd", etcd: true}
 )
 
 func (m mode) forgets() bool { return !m.snapshots && !m.etcd }
@@ -117,13 +118,15 @@ func (c *cluster) startEtcd() {
 func (c *cluster) leader() *process {
 	at := 0
 	eventually(c.t, "a master leads", func() bool {
-		at = slices.IndexFunc(c.masters, func(p *process) bool {
-			_, role, _ := request(c.t, p.host.ip+httpPort, "GET /role", "") // it may be starting
-			return role == "leader"
-		})
+		at = slices.IndexFunc(c.masters, (*process).leads)
 		return at >= 0
 	})
 	return c.masters[at]
+}
+
+func (p *process) leads() bool {
+	_, role, _ := request(p.t, p.host.ip+httpPort, "GET /role", "") // it may be starting
+	return role == "leader"
 }
 
 // startLoad starts a client beside each node, and one on a host without any.

@@ -145,7 +145,7 @@ func (s *storm) check(history []event) error {
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	modes := []mode{bare, {name: "snapshots+shared", snapshots: true, shared: true}, {name: "etcd", etcd: true}}
+	modes := []mode{bare, {name: "snapshots+shared", snapshots: true, shared: true}, replicated}
 	if *duration > 0 {
 		modes = append(modes, mode{name: "shared", shared: true}, mode{"etcd+snapshots+shared", true, true, true})
 	}
@@ -161,6 +161,10 @@ func TestFaults(t *testing.T) {
 			calls := tally(history)
 			require.NoError(t, s.check(history))
 
+			for _, master := range s.masters {
+				s.counts["elections"] += strings.Count(master.log(), "this master leads")
+				s.counts["leases lost"] += strings.Count(master.log(), "lost its lease")
+			}
 			t.Logf("faults: %s", list(s.counts))
 			t.Logf("calls: %s", list(calls))
 			for _, kind := range []string{"get", "ranged get", "put", "upsert", "remove"} {

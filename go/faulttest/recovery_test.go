@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -160,4 +161,35 @@ func TestAnSSDIsServedWhileItsLastNodeSeemsAlive(t *testing.T) {
 	s.node.args = append(s.node.args, "--host="+s.node.segment())
 	s.node.start()
 	s.awaitAll(keys)
+}
+
+func TestAThawedLeaderDoesNoHarm(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, replicated, os.Args[0])
+	c.startLoad(os.Args[0])
+	s, first := c.shelfOn(c.nodes[0]), c.leader()
+	second := c.masters[1-slices.Index(c.masters, first)]
+	keys := s.fill("key", 20)
+	s.awaitSSD(keys)
+
+	// The holder is frozen too, so that it wakes with a link to a master that has been replaced.
+	thaws := []func(){first.freeze(), s.node.freeze()}
+	eventually(t, "the standby leads", second.leads)
+	eventually(t, "it takes a removal", func() bool {
+		_, err := s.store.Remove(nil, keys[:1], true)
+		return err == nil
+	})
+	for _, thaw := range thaws {
+		thaw()
+	}
+	eventually(t, "the old leader stands by", func() bool { return strings.Contains(first.log(), "stands by") })
+	unharmed := func() {
+		c.settle()
+		s.awaitAll(keys[1:])
+		require.Empty(t, s.readable(keys[0]))
+	}
+	unharmed()
+	second.stop() // so that the first leads again
+	unharmed()
+	require.NoError(t, check(c.finish()))
 }
