@@ -257,8 +257,8 @@ def test_small_calls_open_no_new_sockets(cluster, monkeypatch):
 
     def held_after(calls):
         for n in range(calls // 2):
-            store.upsert("key", b"%d" % n)
-            assert store.get("key") == b"%d" % n
+            assert store.put(f"{calls}-{n}", BLOCK)
+            assert store.get(f"{calls}-{n}") == BLOCK
         sockets = Path("/proc/net/tcp").read_text().splitlines()  # with those in TIME_WAIT
         descriptors = (Path(f"/proc/{pid}/fd").iterdir() for pid in (os.getpid(), node.pid))
         return sum(any(port in line for port in ports) for line in sockets) + len(
