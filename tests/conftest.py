@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,9 @@ from support import LOOPBACK, Cluster
 # The settings of whoever runs the tests must not reach the clusters under test.
 for name in [name for name in os.environ if name.startswith(("MOONCAKE_", "MC_"))]:
     del os.environ[name]
+
+# A shell ignores SIGINT in its background jobs, and their children would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
