@@ -93,12 +93,14 @@ type Host struct {
 	stored    sync.Map     // of storedBytes, by version
 	stall     sync.RWMutex // held to make the host slow
 	refusal   atomic.Int32 // the code, if any, for every write and read from disk
+	opens     atomic.Int64
 	Abandoned atomic.Int64 // writes that were opened and never sealed
 }
 
 func (h *Host) Segment() *segment.Segment { return h.memory }
 
 func (h *Host) Open(_ guest.Deadline, objects []wire.WriteObject) (opened wire.Stamps) {
+	h.opens.Add(1)
 	h.stall.RLock()
 	defer h.stall.RUnlock()
 	h.mu.Lock()

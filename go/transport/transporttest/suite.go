@@ -212,10 +212,15 @@ func aWriteThatTimesOutLeavesItsMemoryAlone(t *testing.T, r *Rig) {
 	r.Write(t, make([]byte, r.sixtyFourths(1)))
 	r.Host.stall.Lock()
 	writes := []transport.Write{r.WriteOf(object.Buffers{make([]byte, r.sixtyFourths(32))})}
-	r.Link.Write(guest.After(100*time.Millisecond), writes)
-	require.ErrorIs(t, writes[0].Err, object.Timeout)
+	// On a busy machine a write can time out before it is sent.
+	for timeout, asked := 100*time.Millisecond, r.Host.opens.Load(); r.Host.opens.Load() == asked; timeout *= 2 {
+		writes[0].Err = nil
+		r.Link.Write(guest.After(timeout), writes)
+		require.ErrorIs(t, writes[0].Err, object.Timeout)
+		time.Sleep(timeout)
+	}
 	r.Host.stall.Unlock()
-	require.Eventually(t, func() bool { return r.Host.Abandoned.Load() == 1 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return r.Host.Abandoned.Load() >= 1 }, time.Minute, time.Millisecond)
 	r.Write(t, make([]byte, r.sixtyFourths(56))) // which fits only if the room came back
 }
 
