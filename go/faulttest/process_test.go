@@ -49,7 +49,8 @@ func (p *process) start() {
 		roleVariable + "=" + p.role, lifeVariable + "=" + strconv.Itoa(p.lives), "GORACE=halt_on_error=1 atexit_sleep_ms=0",
 	}, p.env...)
 	running.Stdout, running.Stderr = log, log
-	running.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// The kernel hangs up on a whole group that is orphaned while one of it is frozen.
+	running.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	require.NoError(p.t, running.Start())
 	p.running, p.ended = running, ended
 	p.doomed.Store(false)
