@@ -169,7 +169,7 @@ def test_eviction_takes_a_prompt_from_its_end(pool):
         assert stranded < 0.03 * hits
         return hits
 
-    assert replay("density") > 0.97 * replay("lru")
+    assert replay("density") >= replay("lru")
 
 
 def test_the_masters_memory_levels_off_as_keys_pass_through(cluster):

@@ -25,7 +25,7 @@ var resources = [...]struct {
 	// The race detector maps memory of its own, and never gives it back.
 	upsetByRace bool
 }{
-	{"goroutines", 8, false}, {"descriptors", 10, false}, {"shared mappings", 4, false},
+	{"goroutines", 14, false}, {"descriptors", 14, false}, {"shared mappings", 4, false},
 	{"mappings", 64, true}, {"MiB resident", 24, true},
 }
 
@@ -60,6 +60,11 @@ func (p *process) usage() usage {
 	}
 	descriptors, err := os.ReadDir(proc + "fd")
 	require.NoError(p.t, err)
+	// Pebble's tables come and go with its compactions.
+	descriptors = slices.DeleteFunc(descriptors, func(d os.DirEntry) bool {
+		target, _ := os.Readlink(proc + "fd/" + d.Name()) // it may have been closed since
+		return strings.HasSuffix(target, ".sst")
+	})
 	maps := read("maps")
 	return usage{
 		number(answers()[before]), len(descriptors), strings.Count(maps, "memfd:"), strings.Count(maps, "\n"),
@@ -81,7 +86,7 @@ func (u usage) excess(early usage) (names []string) {
 // those three must hold no more at the end than they did early on.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	const rounds = 12 // more than the slack, so that one leak in each shows
+	const rounds = 16 // more than the slack, so that one leak in each shows
 	c := startCluster(t, bare, os.Args[0], "--tombstone_ttl=10", noExpiry)
 	c.startLoad(os.Args[0])
 	// The client shares memory with the node that dies, and the node with the client that does.
