@@ -53,7 +53,7 @@ type cluster struct {
 	address string // what clients and nodes are given for the master
 
 	masters, nodes, clients []*process
-	arbiter *process // etcd, if there is one
+	arbiter                 *process // etcd, if there is one
 	// auditor is the test's own client.
 	auditor *caller
 }
