@@ -48,6 +48,9 @@ func (p *process) start() {
 	running.Env = append([]string{
 		roleVariable + "=" + p.role, lifeVariable + "=" + strconv.Itoa(p.lives), "GORACE=halt_on_error=1 atexit_sleep_ms=0",
 	}, p.env...)
+	if *duration == 0 { // dozens of these share the machine, and their idle threads spin
+		running.Env = append(running.Env, "GOMAXPROCS=1")
+	}
 	running.Stdout, running.Stderr = log, log
 	// The kernel hangs up on a whole group that is orphaned while one of it is frozen.
 	running.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
