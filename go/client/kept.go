@@ -34,7 +34,8 @@ type kept struct {
 type generation struct {
 	locations []keptLocation
 	// slots has a hash's high bits above a location's index + 1. It is at most half full.
-	slots *[2 << keptBits]uint32
+	slots  *[2 << keptBits]uint32
+	warmth uint32
 }
 
 // slotOf returns the slot that has hash, or else the empty one where it would go.
@@ -48,10 +49,15 @@ func (g *generation) slotOf(hash xxh3.Uint128) (slot *uint32, tag uint32) {
 	}
 }
 
-func (g *generation) add(l keptLocation) {
-	slot, tag := g.slotOf(l.hash)
-	g.locations = append(g.locations, l)
-	*slot = tag | uint32(len(g.locations))
+// index makes the locations from first on findable.
+func (g *generation) index(first int) {
+	for _, l := range g.locations[first:] { // so that the cache misses overlap
+		g.warmth += g.slots[l.hash.Lo%uint64(len(g.slots))]
+	}
+	for i := first; i < len(g.locations); i++ {
+		slot, tag := g.slotOf(g.locations[i].hash)
+		*slot = tag | uint32(i+1)
+	}
 }
 
 func (g *generation) find(hash xxh3.Uint128) *keptLocation {
@@ -88,9 +94,10 @@ func (k *kept) keep(keys []string, locations []Location, asked time.Duration) {
 		k.old.clear()
 		k.young, k.old, k.turnedAt = k.old, k.young, asked
 	}
+	defer k.young.index(len(k.young.locations))
 	for i := range locations {
 		if l := &locations[i]; l.Err == nil && l.keepable() {
-			k.young.add(keptLocation{xxh3.HashString128Seed(keys[i], k.seed), l.found, l.replicas[0], l.until})
+			k.young.locations = append(k.young.locations, keptLocation{xxh3.HashString128Seed(keys[i], k.seed), l.found, l.replicas[0], l.until})
 		}
 	}
 }

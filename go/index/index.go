@@ -4,6 +4,7 @@ package index
 
 import (
 	"encoding/binary"
+	"unsafe"
 
 	"mooncake_go/go/slab"
 )
@@ -80,8 +81,8 @@ func (t *Table[T]) FindFunc(hash uint64, matches func(slab.ID) bool) slab.ID {
 
 // Warm brings into the CPU's cache what finding these hashes will read. One
 // Find waits for memory three times in a row; here many wait side by side.
-func (t *Table[T]) Warm(hashes []uint64) {
-	var ids [WarmBatch]slab.ID
+// It returns the IDs that it has touched, in scratch.
+func (t *Table[T]) Warm(scratch *[WarmBatch]slab.ID, hashes []uint64) []slab.ID {
 	var homes [WarmBatch]slot
 	hashes = hashes[:min(len(hashes), WarmBatch)]
 	for i, hash := range hashes {
@@ -89,7 +90,7 @@ func (t *Table[T]) Warm(hashes []uint64) {
 			homes[i] = s.slots[uint32(hash)&uint32(len(s.slots)-1)]
 		}
 	}
-	found := ids[:0]
+	found := scratch[:0]
 	for i, hash := range hashes {
 		s, entry := t.shardOf(hash), homes[i]
 		for at := uint32(hash) + 1; entry.id != slab.None && entry.tag != uint32(hash); at++ {
@@ -101,12 +102,15 @@ func (t *Table[T]) Warm(hashes []uint64) {
 	}
 	var texts [WarmBatch]span
 	for i, id := range found {
-		texts[i] = t.rows.At(id).text
+		r := t.rows.At(id)
+		texts[i] = r.text
+		t.warmth += *(*byte)(unsafe.Add(unsafe.Pointer(r), unsafe.Sizeof(*r)-1))
 	}
 	for _, text := range texts[:len(found)] {
 		bytes := t.texts.bytes(text)
-		t.warmth += bytes[0] + bytes[len(bytes)-1]
+		t.warmth += bytes[0] + bytes[len(bytes)/2] + bytes[len(bytes)-1]
 	}
+	return found
 }
 
 // Add adds name, which must be absent, with a zero record.

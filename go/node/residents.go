@@ -42,5 +42,5 @@ func (r *residents) warm(writes []wire.WriteObject) {
 	for _, w := range writes[:min(len(writes), index.WarmBatch)] {
 		hashes = append(hashes, hashOf(w.Version))
 	}
-	r.Warm(hashes)
+	r.Warm(new([index.WarmBatch]slab.ID), hashes)
 }

@@ -5,7 +5,15 @@ import "iter"
 // Rings links IDs into any number of circular lists, each ID in at most one.
 // A list is known by its head, which its owner keeps: None while it is empty.
 type Rings struct {
-	links Array[struct{ prev, next ID }]
+	links  Array[struct{ prev, next ID }]
+	warmth ID // keeps the compiler from dropping Warm's loads
+}
+
+// Warm brings the links of some IDs into the CPU's cache, side by side.
+func (r *Rings) Warm(ids []ID) {
+	for _, id := range ids {
+		r.warmth += r.links.At(id).next
+	}
 }
 
 // PushBack adds id to the end of a list.

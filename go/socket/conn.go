@@ -69,6 +69,7 @@ type direction struct {
 	// not hear of it, which in an idle process would wake a second thread.
 	brief   bool
 	askedAt time.Time // when overdue last asked about an interrupt
+	spinner spinner
 	moved   int
 	errno   unix.Errno
 	attempt func(fd uintptr) (done bool)
@@ -309,6 +310,9 @@ var ErrSilent = object.Errorf(object.Timeout, "the peer does not answer")
 
 // await repeats d's system call until it no longer would block.
 func (c *Conn) await(d *direction) error {
+	if d.trap == unix.SYS_RECVMSG && d.flags == 0 && c.spin(d) {
+		return nil
+	}
 	if c.polled != nil {
 		wait := c.raw.Read
 		if d.trap == unix.SYS_SENDMSG {

@@ -159,7 +159,7 @@ func (c *Catalog) step() {
 // stepTo is step for the ith key of a batch, which now and then looks ahead.
 func (c *Catalog) stepTo(i int, hashes []uint64) {
 	if c.step(); i%index.WarmBatch == 0 && len(hashes) > 1 {
-		c.objects.Warm(hashes[i:])
+		c.probes.rings.Warm(c.objects.Warm(new([index.WarmBatch]slab.ID), hashes[i:]))
 	}
 }
 
