@@ -1,5 +1,7 @@
 # Every target sets up what it needs, in .venv and .tools, from Go, a C compiler and Python.
 
+.SUFFIXES: # or make would build the directory go from go.mod, as Modula-2
+
 PYTHON ?= python3
 GOLANGCI_LINT_VERSION := v2.15.0
 
