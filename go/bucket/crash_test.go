@@ -169,3 +169,10 @@ func TestErrorAtEveryStep(t *testing.T) {
 		l.check(t, mem.CrashClone(vfs.CrashCloneCfg{}))
 	}
 }
+
+func TestBatchesThatOverlapSurviveTheSameFaults(t *testing.T) {
+	defer func(was uint64) { overlapBytes = was }(overlapBytes)
+	overlapBytes = 0
+	t.Run("power cuts", TestPowerCuts)
+	t.Run("errors", TestErrorAtEveryStep)
+}

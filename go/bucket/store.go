@@ -44,6 +44,7 @@ type Store struct {
 	// It is held across their syncs but never across payload I/O, and comes before mu.
 	change      sync.Mutex
 	savedSynced object.Version
+	uncommitted uncommitted
 	released    bool  // the directory is no longer ours
 	wipeErr     error // set if the tier failed and its files could come back
 
@@ -59,7 +60,9 @@ type Store struct {
 	failure       error
 	closed        bool
 
-	open [object.ClassCount]*openBucket // the writer's own
+	// These are the writer's own.
+	open     [object.ClassCount]*openBucket
+	settling <-chan error // nil unless a batch is being settled
 
 	wake      chan struct{}
 	flushes   chan chan struct{}

@@ -25,6 +25,7 @@ type openBucket struct {
 	file    *pagefile.File
 	end     uint64 // where the next batch starts
 	written int    // objects, deleted ones too
+	spoilt  bool   // a write or a sync has failed; guarded by Store.mu
 }
 
 // writeLoop writes the queue in batches. A batch is appended to a bucket and
@@ -54,9 +55,7 @@ func (s *Store) writeLoop() {
 
 func (s *Store) writeAll() {
 	s.writeWhile(func() bool { return true })
-	for class := range object.ClassCount {
-		s.sealAndClose(class)
-	}
+	s.sealAll()
 }
 
 // writeWhile writes a batch of each class in turn, while there are any and
@@ -85,16 +84,18 @@ func (s *Store) writeWhile(wanted func() bool) {
 
 func (s *Store) writeBatch(class object.Class) {
 	jobs, full := s.takeBatch(class)
-	if len(jobs) > 0 && (s.abandoned.Load() || !s.changing(func() { jobs = s.admit(class, jobs) })) {
-		s.lose(jobs...)
-		jobs = nil
+	jobs = s.admit(class, jobs)
+	b := &batch{into: s.open[class], jobs: jobs, last: full}
+	if b.into == nil {
+		return
 	}
-	if len(jobs) > 0 && !s.write(s.open[class], jobs) {
-		full = true
+	if len(jobs) > 0 {
+		s.writePayloads(b)
 	}
-	if full {
-		s.sealAndClose(class)
+	if b.last = b.last || b.err != nil; b.last {
+		s.open[class] = nil
 	}
+	s.beginSettling(b)
 }
 
 // takeBatch takes the next jobs that fit the class's open bucket, or a new one,
@@ -106,7 +107,7 @@ func (s *Store) takeBatch(class object.Class) (jobs []*job, full bool) {
 	maxKeys := int(min(uint64(s.config.BucketKeys), max(1, s.config.MaxKeys/minBuckets)))
 	start, written := uint64(pagefile.HeaderBytes), 0
 	if o := s.open[class]; o != nil {
-		if o.gone {
+		if o.gone || o.spoilt {
 			return nil, true
 		}
 		start, written = o.dataBytes, o.written
@@ -130,20 +131,33 @@ func (s *Store) takeBatch(class object.Class) (jobs []*job, full bool) {
 // admit settles the jobs that are already stored or have no room, and returns the
 // rest, placed in the class's open bucket and counted against the quota.
 func (s *Store) admit(class object.Class, jobs []*job) []*job {
-	if jobs = s.dropStored(jobs); len(jobs) == 0 {
+	if len(jobs) == 0 {
 		return nil
 	}
-	if !s.reserve(class, jobs) {
-		for other := range object.ClassCount {
-			s.seal(other) // only then can it be evicted
-			s.closeBucket(other)
-		}
-		if !s.reserve(class, jobs) {
+	var placed bool
+	try := func() bool {
+		return !s.abandoned.Load() && s.changing(func() {
+			if jobs = s.dropStored(jobs); len(jobs) > 0 && s.reserve(class, jobs) {
+				jobs, placed = s.place(class, jobs), true
+			}
+		})
+	}
+	inService := try()
+	if inService && !placed && len(jobs) > 0 {
+		s.sealAll() // only then can those be evicted
+		if inService = try(); inService && !placed {
 			s.locked(func() { s.stats.RefusedObjects += uint64(len(jobs)) })
-			s.lose(jobs...)
-			return nil
 		}
 	}
+	if !placed {
+		s.lose(jobs...)
+		return nil
+	}
+	return jobs
+}
+
+// place adds jobs that have room to the class's open bucket. It needs change.
+func (s *Store) place(class object.Class, jobs []*job) []*job {
 	if s.open[class] == nil {
 		if err := s.openBucket(class); err != nil {
 			s.lose(jobs...)
@@ -156,6 +170,7 @@ func (s *Store) admit(class object.Class, jobs []*job) []*job {
 	grown.dataBytes = pagefile.RoundUp(jobs[len(jobs)-1].extent.End())
 	s.locked(func() { s.table.update(o.bucket, grown) })
 	o.written += len(jobs)
+	s.uncommitted.add(jobs, 1)
 	return jobs
 }
 
@@ -184,7 +199,7 @@ func (s *Store) dropStored(jobs []*job) (rest []*job) {
 // reserve places jobs after what the class's open bucket has, and makes room for them.
 func (s *Store) reserve(class object.Class, jobs []*job) bool {
 	if o := s.open[class]; o != nil && o.gone {
-		s.closeBucket(class)
+		return false
 	}
 	var was summary
 	if o := s.open[class]; o != nil {
@@ -196,9 +211,9 @@ func (s *Store) reserve(class object.Class, jobs []*job) bool {
 		end = j.extent.End()
 		metaBytes += recordMeta + uint64(len(j.Meta))
 	}
-	will := summary{dataBytes: pagefile.RoundUp(end), metaBytes: metaBytes}
+	will := summary{dataBytes: pagefile.RoundUp(end), metaBytes: metaBytes + uint64(s.uncommitted.metaBytes)}
 	s.measure()
-	return s.makeRoom(class, will.fileBytes()+will.indexBytes()-was.fileBytes()-was.indexBytes(), uint64(len(jobs)))
+	return s.makeRoom(class, will.fileBytes()+will.indexBytes()-was.fileBytes()-was.indexBytes(), uint64(len(jobs)+s.uncommitted.keys))
 }
 
 func (s *Store) openBucket(class object.Class) error {
@@ -215,114 +230,25 @@ func (s *Store) openBucket(class object.Class) error {
 	return nil
 }
 
-// write writes and commits admitted jobs, and reports whether o can take more.
-func (s *Store) write(o *openBucket, jobs []*job) bool {
-	whole, err := s.writePayloads(o, jobs)
-	ok := s.changing(func() {
-		if err == nil {
-			err = s.commit(o.bucket, whole)
-		}
-		if err != nil {
-			s.writeFailed("writing bucket "+o.id.String(), err)
-		}
-	})
-	s.lose(jobs...) // those that weren't stored
-	return ok && err == nil
-}
-
-// writePayloads returns the jobs whose bytes are now durable.
-func (s *Store) writePayloads(o *openBucket, jobs []*job) (whole []*job, err error) {
-	start, end := o.end, pagefile.RoundUp(jobs[len(jobs)-1].extent.End())
-	o.end = end
-	if err := o.file.Allocate(start, end); err != nil {
-		return nil, err
+// writePayloads starts the writes of a batch, which settle finishes.
+func (s *Store) writePayloads(b *batch) {
+	o := b.into
+	start, end := o.end, pagefile.RoundUp(b.jobs[len(b.jobs)-1].extent.End())
+	o.end, b.bytes = end, end-start
+	if b.err = o.file.Allocate(start, end); b.err != nil {
+		return
 	}
-	w := pagefile.NewWriter(o.file, start, &s.gate)
+	b.writer = pagefile.NewWriter(o.file, start, &s.gate)
 	if start == 0 {
-		w.Write(dataFormat.Header(pagefile.Fields{uint64(o.id)}))
+		b.writer.Write(dataFormat.Header(pagefile.Fields{uint64(o.id)}))
 	}
-	for _, j := range jobs {
-		if err := w.Append(j.extent, j.Object); err == nil {
-			whole = append(whole, j)
+	for _, j := range b.jobs {
+		if err := b.writer.Append(j.extent, j.Object); err == nil {
+			b.whole = append(b.whole, j)
 		} else if errors.Is(err, object.Corrupt) {
 			s.noteError(CorruptMemory, "writing bucket "+o.id.String(), err)
 		} else if !errors.Is(err, object.Stale) {
 			break
 		}
-	}
-	if err := w.Finish(); err != nil {
-		return nil, err
-	}
-	s.locked(func() { s.stats.WrittenBytes += end - start })
-	return whole, nil
-}
-
-// commit makes objects of the jobs that haven't been cancelled. It needs change.
-func (s *Store) commit(b *bucket, jobs []*job) error {
-	var entries []entry
-	s.locked(func() {
-		for _, j := range jobs {
-			if !j.retired && !b.gone {
-				j.committing = true
-				entries = append(entries, entry{version: j.extent.Version, bucket: b.id, offset: j.extent.Offset, meta: j.Meta})
-			}
-		}
-	})
-	if len(entries) == 0 {
-		return nil
-	}
-	// Objects from an epoch that the state file doesn't know would look long away.
-	if s.Synced().Epoch != s.savedSynced.Epoch {
-		if err := s.saveSynced(); err != nil {
-			return err
-		}
-	}
-	metaBytes, err := s.dir.appendMeta(b.id, b.summary, entries)
-	if err != nil {
-		// The records may be there all the same, where no Delete would find them.
-		s.discard([]*bucket{b}, true)
-		return err
-	}
-	grown := b.summary
-	grown.metaBytes, grown.live = metaBytes, b.live+uint64(len(entries))
-	s.index.Load().update(b.id, grown, entries, nil)
-	now := s.config.Now()
-	s.locked(func() {
-		s.table.update(b, grown)
-		s.table.use(b, now)
-		for _, e := range entries {
-			s.highestEpoch = max(s.highestEpoch, e.version.Epoch)
-		}
-		s.writeFailures = 0
-		s.finish(jobs, s.config.Stored)
-	})
-	s.restoreUse(b)
-	return nil
-}
-
-func (s *Store) sealAndClose(class object.Class) {
-	if s.open[class] != nil {
-		s.changing(func() { s.seal(class) })
-		s.closeBucket(class)
-	}
-}
-
-// seal records that the class's open bucket, if any, grows no more. It needs change.
-func (s *Store) seal(class object.Class) {
-	switch o := s.open[class]; {
-	case o == nil || o.gone:
-	case o.live == 0:
-		s.discard([]*bucket{o.bucket}, false)
-	default:
-		s.locked(func() { o.sealed = true })
-		s.index.Load().update(o.id, o.summary, nil, nil)
-	}
-}
-
-func (s *Store) closeBucket(class object.Class) {
-	if o := s.open[class]; o != nil {
-		s.open[class] = nil
-		_ = o.file.Close() // all that was committed is synced
-		s.unpin(o.bucket)
 	}
 }
