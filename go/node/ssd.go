@@ -93,21 +93,28 @@ type stored struct {
 func (s stored) Sums() []uint64 { return s.sums }
 func (s stored) Close()         { _ = s.Reader.Close() } // it was only read
 
-// OpenStored implements transport.Host.
-func (n *Node) OpenStored(version object.Version, size uint64) (transport.Stored, error) {
+// Lend implements shm.Lender.
+func (n *Node) Lend(version object.Version, size uint64) (*bucket.Reader, error) {
 	ssd := n.ssd.Load()
 	if ssd == nil {
 		return nil, object.NotFound
 	}
 	reader, err := ssd.Get(version)
+	if err == nil && reader.Size() != size {
+		_ = reader.Close() // it was never read
+		return nil, object.NotFound
+	}
+	return reader, err
+}
+
+// OpenStored implements transport.Host.
+func (n *Node) OpenStored(version object.Version, size uint64) (transport.Stored, error) {
+	reader, err := n.Lend(version, size)
 	if err != nil {
 		return nil, err
 	}
 	s := stored{Reader: reader}
-	if s.sums, err = reader.Sums(); err == nil && reader.Size() != size {
-		err = object.NotFound
-	}
-	if err != nil {
+	if s.sums, err = reader.Sums(); err != nil {
 		s.Close()
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package pagefile
 import (
 	"errors"
 	"io"
+	"os"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ import (
 // filesystem allows: cached payload would only take memory from the pool.
 type File struct {
 	file vfs.File
-	fd   int // negative for a simulated file
+	fd   int // negative for a simulated or borrowed file
 }
 
 // Open opens a file for reading.
@@ -35,6 +36,17 @@ func newFile(file vfs.File, err error) (*File, error) {
 	}
 	return f, nil
 }
+
+// Borrow returns a File for reading what a Reader has lent. Closing it leaves file open.
+func Borrow(file *os.File) *File { return &File{borrowed{lent: file}, -1} }
+
+type borrowed struct {
+	vfs.File // nil: it is only read
+	lent     *os.File
+}
+
+func (b borrowed) ReadAt(p []byte, offset int64) (int, error) { return b.lent.ReadAt(p, offset) }
+func (borrowed) Close() error                                 { return nil }
 
 // Close closes the file.
 func (f *File) Close() error { return f.file.Close() }

@@ -42,6 +42,12 @@ func (r *Reader) Size() uint64 { return r.extent.Size }
 // DiskBytes is how much r has read from the disk, with checksums and alignment.
 func (r *Reader) DiskBytes() uint64 { return r.diskBytes.Load() }
 
+// Lend returns what another process needs to Borrow the object while r is open.
+func (r *Reader) Lend() (fd int, offset uint64) { return r.file.fd, r.extent.Offset }
+
+// Returned counts what a borrower has read as r's own.
+func (r *Reader) Returned(diskBytes uint64) { r.diskBytes.Add(diskBytes) }
+
 // Close closes the file. Further calls do nothing.
 func (r *Reader) Close() error {
 	if r.closed.Swap(true) {

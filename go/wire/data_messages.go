@@ -26,6 +26,11 @@ const (
 	KindPatch
 	// KindFinish is a Write that seals what was reserved. The reply is Stamps.
 	KindFinish
+	// KindBorrow is a Read from SSD, without ranges, that the client will make
+	// itself. The node sends a descriptor for each loan that has no code, then Loans.
+	KindBorrow
+	// KindReturn is Returns, which ends the loans. It has no reply.
+	KindReturn
 )
 
 // A Read asks for ranges of objects.
@@ -79,4 +84,15 @@ type Stamps struct {
 // Attached numbers a client's mapping of a segment.
 type Attached struct {
 	Attachment int64 `msgpack:"attachment"`
+}
+
+// Loans says where in its bucket each borrowed object lies.
+type Loans struct {
+	Codes   Packed[object.Code] `msgpack:"codes"`
+	Offsets Packed[uint64]      `msgpack:"offsets"`
+}
+
+// Returns has what the borrower of each loan has read from the disk.
+type Returns struct {
+	DiskBytes Packed[uint64] `msgpack:"disk_bytes"`
 }

@@ -1,6 +1,6 @@
 // Package shm moves payload by mapping the segment of a node on this host.
 // A read is one copy, and the node hears nothing of it. A write is opened at
-// the node, copied, and sealed there. Small writes, patches and reads from SSD go over
+// the node, copied, and sealed there. Small writes and patches go over
 // the node's Unix socket, as package tcp frames them.
 package shm
 
@@ -61,7 +61,7 @@ func copiers() int { return min(runtime.GOMAXPROCS(0), maxCopiers) }
 func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
 	if slices.ContainsFunc(reads, transport.OnDisk) {
 		transport.OnSome(reads, func(r *transport.Read) bool { return !transport.OnDisk(*r) }, func(own []transport.Read) { l.Read(d, own) })
-		transport.OnSome(reads, func(r *transport.Read) bool { return transport.OnDisk(*r) }, func(own []transport.Read) { l.Link.Read(d, own) })
+		transport.OnSome(reads, func(r *transport.Read) bool { return transport.OnDisk(*r) }, func(own []transport.Read) { l.readStored(d, own) })
 		return
 	}
 	a, err := l.acquire(d)

@@ -28,6 +28,8 @@ func Serve(host transport.Host, c *wire.Conn, closed *atomic.Bool) error {
 		switch kind {
 		case wire.KindAttach:
 			err = serveAttach(host, c)
+		case wire.KindBorrow:
+			err = serveBorrow(host, c)
 		case wire.KindOpen:
 			err = serveOpen(host, c, closed)
 		default:

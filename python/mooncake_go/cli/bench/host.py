@@ -73,6 +73,6 @@ def tcp_bytes_received() -> dict[str, int]:
 
 
 def disk_bytes_read(pid: int) -> int:
-    """Returns the bytes that a process has had read from storage, and not from the page cache."""
-    counters = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
-    return int(counters["read_bytes"])
+    """Returns the bytes that a process and this one have had read from storage."""
+    lines = "".join(Path(f"/proc/{who}/io").read_text() for who in (pid, "self")).splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("read_bytes:"))

@@ -71,7 +71,7 @@ class Row:
     shared_bytes: int  # that the requests wanted
     moved_bytes: int  # payload, as the client counts it
     tcp_bytes: int  # that the client received, as the kernel counts them
-    disk_bytes: int  # that the node read, as the kernel counts them
+    disk_bytes: int  # that node and client read, as the kernel counts them
     peak_staging_bytes: int
     seconds: float  # in the calls, the median of the rounds
 

@@ -1,0 +1,143 @@
+package shm
+
+import (
+	"cmp"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"mooncake_go/go/guest"
+	"mooncake_go/go/object"
+	"mooncake_go/go/pagefile"
+	"mooncake_go/go/transport"
+	"mooncake_go/go/wire"
+)
+
+// A client reads a node's SSD through descriptors that the node lends it, which
+// spares the payload two copies through a socket.
+const (
+	maxLoans        = 32 // in one request
+	loanStreams     = 4
+	readersPerShare = 4
+)
+
+// A Lender is a transport.Host that has buckets.
+type Lender interface {
+	Lend(version object.Version, size uint64) (*pagefile.Reader, error)
+}
+
+var loanedFiles transport.Files
+
+func (l *Link) readStored(d guest.Deadline, reads []transport.Read) {
+	share := min(max(transport.ReadBytes(reads)/loanStreams, transport.DiskReadBytes), maxLoans*transport.DiskReadBytes)
+	transport.SpreadReads(d, reads, loanStreams, share, func(share []transport.Read) {
+		if loanedFiles.Hung() {
+			transport.FailReads(share, object.Busy)
+		} else if err := l.pool.Use(d, func(c *wire.Conn) error { return borrow(d, c, share) }); err != nil {
+			transport.FailReads(share, err)
+		}
+	})
+	// The node finds out for itself what is wrong with a file, and mends its index.
+	transport.OnSome(reads, func(r *transport.Read) bool {
+		code := object.CodeOf(r.Err)
+		return code != object.OK && code != object.NotFound && code != object.Timeout && code != object.Interrupted
+	}, func(own []transport.Read) {
+		transport.FailReads(own, nil)
+		l.Link.Read(d, own)
+	})
+}
+
+func borrow(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
+	if err := c.Send(wire.KindBorrow, transport.RequestOf(d, reads)); err != nil {
+		return err
+	}
+	fds, err := c.ReceiveFiles(len(reads))
+	lent := make([]*os.File, len(fds))
+	for i, fd := range fds {
+		guest.Own(fd)
+		lent[i] = os.NewFile(uintptr(fd), "a bucket")
+		defer func() { guest.Disown(fd); _ = lent[i].Close() }() // a read that hangs keeps the descriptor until it ends
+	}
+	var loans wire.Loans
+	if err != nil {
+		return err
+	} else if err := c.Receive(wire.KindReply, &loans); err != nil {
+		return err
+	} else if len(loans.Codes) != len(reads) || len(loans.Offsets) != len(reads) {
+		return wire.Malformed("it answers %d reads of %d", len(loans.Codes), len(reads))
+	}
+	files, rest := make([]*os.File, len(reads)), lent
+	for i, code := range loans.Codes {
+		if code == object.OK && len(rest) > 0 { // we may be out of descriptors
+			files[i], rest = rest[0], rest[1:]
+		}
+	}
+
+	if silent := time.Now().Add(d.Patience); d.Patience > 0 && (d.At.IsZero() || silent.Before(d.At)) {
+		d.At = silent
+	}
+	tallies := make([]tally, len(reads))
+	loanedFiles.Read(d, reads, readersPerShare, func(i int, r transport.Read) (*pagefile.Reader, error) {
+		if files[i] == nil {
+			return nil, cmp.Or(transport.Verdict(loans.Codes[i]), error(object.Busy))
+		}
+		extent := pagefile.Extent{Version: r.Version, Offset: loans.Offsets[i], Size: r.Size}
+		return pagefile.NewReader(pagefile.Borrow(files[i]), extent, &tallies[i]), nil
+	})
+	returns := wire.Returns{DiskBytes: make([]uint64, len(reads))}
+	for i := range tallies {
+		returns.DiskBytes[i] = tallies[i].Load()
+	}
+	return c.Send(wire.KindReturn, &returns)
+}
+
+// A tally is a pagefile.Observer that counts bytes.
+type tally struct{ atomic.Uint64 }
+
+func (*tally) ReadFailed(error)          {}
+func (t *tally) Closed(diskBytes uint64) { t.Store(diskBytes) }
+
+func serveBorrow(host transport.Host, c *wire.Conn) error {
+	var request wire.Read
+	if err := c.Decode(&request); err != nil {
+		return err
+	}
+	count := len(request.Objects)
+	if count > maxLoans {
+		return wire.Malformed("it borrows more than %d objects", maxLoans)
+	}
+	loans, readers := wire.Loans{Codes: make([]object.Code, count), Offsets: make([]uint64, count)}, make([]*pagefile.Reader, count)
+	var fds []int
+	for i, o := range request.Objects {
+		var err error = object.Unsupported
+		if lender, ok := host.(Lender); ok {
+			readers[i], err = lender.Lend(o.Version, o.Size)
+		}
+		if loans.Codes[i] = object.CodeOf(err); err != nil {
+			continue
+		}
+		defer readers[i].Close()
+		var fd int
+		if fd, loans.Offsets[i] = readers[i].Lend(); fd < 0 {
+			loans.Codes[i] = object.Unsupported
+		} else {
+			fds = append(fds, fd)
+		}
+	}
+	c.SetDeadline(transport.DeadlineOf(request.Timeout))
+	defer c.SetDeadline(guest.Deadline{})
+	var returns wire.Returns
+	if err := c.SendFiles(fds...); err != nil {
+		return err
+	} else if err := c.Send(wire.KindReply, &loans); err != nil {
+		return err
+	} else if err := c.Receive(wire.KindReturn, &returns); err != nil {
+		return err
+	}
+	for i, diskBytes := range returns.DiskBytes[:min(len(returns.DiskBytes), count)] {
+		if readers[i] != nil {
+			readers[i].Returned(diskBytes)
+		}
+	}
+	return nil
+}
