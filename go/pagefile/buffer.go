@@ -13,12 +13,12 @@ const (
 	// bufferBytes leaves room for a window of page sums, and to align both ends.
 	bufferBytes = chunkBytes + 3*PageBytes
 
-	// ioDepth is how many chunks one reader or writer has in flight: 4 MiB.
-	ioDepth = 8
+	// ioDepth is how many chunks one reader or writer has in flight: 8 MiB.
+	ioDepth = 16
 
-	// maxIdleBuffers bounds the memory kept between transfers, at 33 MiB. More
+	// maxIdleBuffers bounds the memory kept between transfers, at 66 MiB. More
 	// are mapped when needed, so no transfer waits for another's buffers.
-	maxIdleBuffers = 64
+	maxIdleBuffers = 128
 )
 
 var idleBuffers = make(chan []byte, maxIdleBuffers)

@@ -21,7 +21,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import CLI, MIB, Cluster, eventually, http_get
 
-PASS_BYTES, BATCH_BYTES, ROUNDS = 3072 * MIB, 64 * MIB, 3
+PASS_BYTES, BATCH_BYTES, ROUNDS = 3072 * MIB, 64 * MIB, 5
 
 
 def drop_from_page_cache(directory):
@@ -74,6 +74,8 @@ def one_pass(parent, size):
         start = time.perf_counter()
         for keys in batches:
             store.batch_put(keys, values)
+        while on_ssd(cluster) * size < PASS_BYTES - BATCH_BYTES:  # The last few wait for company.
+            time.sleep(0.005)
         offload = on_ssd(cluster) * size / (time.perf_counter() - start) / 1e9
 
         empty_memory()

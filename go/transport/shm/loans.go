@@ -18,7 +18,7 @@ import (
 const (
 	maxLoans        = 32 // in one request
 	loanStreams     = 4
-	readersPerShare = 4
+	readersPerShare = 12
 )
 
 // A Lender is a transport.Host that has buckets.
