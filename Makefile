@@ -3,6 +3,8 @@
 .SUFFIXES: # or make would build the directory go from go.mod, as Modula-2
 
 PYTHON ?= python3
+# As setup.py builds it, without zstd's C.
+export GOFLAGS += -tags=pebblegozstd
 GOLANGCI_LINT_VERSION := v2.15.0
 
 BIN := .venv/bin
