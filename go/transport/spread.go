@@ -2,6 +2,7 @@ package transport
 
 import (
 	"cmp"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,15 @@ func WriteBytes(writes []Write) (total uint64) {
 		total += writes[i].Size
 	}
 	return total
+}
+
+// Plan divides total bytes among workers, one for each processor, in shares between two sizes.
+func Plan(total uint64, maxWorkers int, minShareBytes, maxShareBytes uint64) (workers int, shareBytes uint64) {
+	if total <= minShareBytes {
+		return 1, minShareBytes
+	}
+	workers = min(runtime.GOMAXPROCS(0), maxWorkers)
+	return workers, min(max(total/uint64(workers), minShareBytes), maxShareBytes)
 }
 
 // Shares cuts items into consecutive shares, each closed once it has

@@ -2,7 +2,6 @@ package rdma
 
 import (
 	"errors"
-	"runtime"
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
@@ -19,11 +18,7 @@ const (
 )
 
 func plan(total uint64) (sessions int, shareBytes uint64) {
-	if total <= minShareBytes {
-		return 1, minShareBytes
-	}
-	sessions = min(runtime.GOMAXPROCS(0), maxSessions)
-	return sessions, min(max(total/uint64(sessions), minShareBytes), maxShareBytes)
+	return transport.Plan(total, maxSessions, minShareBytes, maxShareBytes)
 }
 
 // Read implements transport.Link.

@@ -6,7 +6,6 @@ package tcp
 import (
 	"cmp"
 	"errors"
-	"runtime"
 	"slices"
 
 	"mooncake_go/go/guest"
@@ -39,11 +38,7 @@ func NewLink(pool *wire.Pool) *Link { return &Link{pool} }
 func (l *Link) Close() { l.pool.Close() }
 
 func plan(total uint64) (streams int, shareBytes uint64) {
-	if total <= minShareBytes {
-		return 1, minShareBytes
-	}
-	streams = min(runtime.GOMAXPROCS(0), maxStreams)
-	return streams, min(max(total/uint64(streams), minShareBytes), maxShareBytes)
+	return transport.Plan(total, maxStreams, minShareBytes, maxShareBytes)
 }
 
 // Read implements transport.Link.
