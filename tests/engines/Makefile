@@ -2,7 +2,7 @@
 #
 #	make -f tests/engines/Makefile TARGET
 #
-#	test-engines                                    all three, and the default
+#	test-engines                                    all three and test-tensors; the default
 #	test-vllm, test-sglang, test-lmcache            one engine; PYTEST_FLAGS go to pytest
 #	measure-vllm, measure-sglang, measure-lmcache   its time to first token
 #
@@ -34,9 +34,13 @@ unexport PYTHONDONTWRITEBYTECODE
 
 MEASUREMENTS := measure-vllm measure-sglang measure-lmcache
 
-.PHONY: test-engines test-vllm test-sglang test-lmcache $(MEASUREMENTS) package
+.PHONY: test-engines test-vllm test-sglang test-lmcache test-tensors $(MEASUREMENTS) package
 
-test-engines: test-vllm test-sglang test-lmcache
+test-engines: test-vllm test-sglang test-lmcache test-tensors
+
+# `make test` has no torch, and skips this.
+test-tensors: package $(SGLANG)/.created
+	PYTHONPATH=$(PACKAGE) $(SGLANG)/bin/python -m pytest tests/test_bench.py::test_tensors
 
 test-vllm: package $(VLLM)/.created
 	$(call pytest,vllm,$(VLLM)/bin/python)

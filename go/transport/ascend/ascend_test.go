@@ -189,7 +189,7 @@ func TestEveryModeMovesBytes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t)
 			if set(p); devicetest.Real && name != "client-server" {
-				t.Skip("the hardware decides which modes there are")
+				t.Skip("this mode needs the HIXL stand-in: a real NPU may lack it")
 			}
 			p.nodeConfig = p.config
 			r, value := p.NewRig(t), noise(2<<20)
