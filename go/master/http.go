@@ -2,13 +2,11 @@ package master
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"io"
 	"iter"
 	"net/http"
-	"net/netip"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"mooncake_go/go/object"
+	"mooncake_go/go/wire"
 )
 
 const maxBodyBytes = 1 << 20
@@ -73,7 +72,7 @@ func (m *reign) apiRoutes() http.Handler {
 		"POST /api/v1/remove_all":        m.removeAllOverHTTP,
 	} {
 		routes.Handle(pattern, answer(func(r *http.Request) (any, error) {
-			if err := m.authorize(r); err != nil {
+			if err := m.config.Access.AdmitRequest(r); err != nil {
 				return nil, err
 			}
 			return guarded(r)
@@ -112,7 +111,7 @@ func (a answer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		status = cmp.Or(statuses[object.CodeOf(err)], http.StatusInternalServerError)
 		body = fields{"success": false, "error_code": int(object.CodeOf(err)), "error_message": err.Error()}
 	}
-	if errors.Is(err, errNeedsToken) {
+	if errors.Is(err, wire.ErrNeedsToken) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		status = http.StatusUnauthorized
 	}
@@ -156,18 +155,4 @@ func parameter(r *http.Request, name string) (string, error) {
 
 func tenantOf(r *http.Request) string {
 	return cmp.Or(r.URL.Query().Get("tenant_id"), object.DefaultTenant)
-}
-
-var errNeedsToken = object.Errorf(object.Denied, "this needs the cluster's MOONCAKE_GO_TOKEN, as a bearer token")
-
-func (m *reign) authorize(r *http.Request) error {
-	access := m.config.Access
-	if access.Token == "" {
-		peer, _ := netip.ParseAddrPort(r.RemoteAddr) // an unknown peer is another host
-		return access.AdmitHost(peer.Addr())
-	}
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+access.Token)) != 1 {
-		return errNeedsToken
-	}
-	return nil
 }

@@ -5,12 +5,10 @@ package metadata
 
 import (
 	"bytes"
-	"crypto/subtle"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"strings"
 	"sync"
 
@@ -57,10 +55,14 @@ func refusal(status int, err error) (int, []byte) { return status, []byte(err.Er
 
 func (s *server) route(answer answer) http.HandlerFunc {
 	respond := func(r *http.Request) (int, []byte) {
-		if status, err := s.authorize(r); err != nil {
+		if err := s.access.AdmitRequest(r); err != nil {
 			const remedy = "Mooncake's transfer engine can't send a token: --http_metadata_server_open lets it in"
 			if s.complaints.Allow() { // the engine won't show the answer
 				slog.Warn("refused a request for /metadata. "+remedy, "peer", r.RemoteAddr)
+			}
+			status := http.StatusForbidden
+			if errors.Is(err, wire.ErrNeedsToken) {
+				status = http.StatusUnauthorized
 			}
 			return status, []byte(err.Error() + ". " + remedy)
 		}
@@ -80,17 +82,6 @@ func (s *server) route(answer answer) http.HandlerFunc {
 		w.WriteHeader(status)
 		_, _ = w.Write(body) // the caller may have gone
 	}
-}
-
-func (s *server) authorize(r *http.Request) (int, error) {
-	if s.access.Token == "" {
-		peer, _ := netip.ParseAddrPort(r.RemoteAddr) // an unknown peer is another host
-		return http.StatusForbidden, s.access.AdmitHost(peer.Addr())
-	}
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.access.Token)) != 1 {
-		return http.StatusUnauthorized, errors.New("this needs the cluster's MOONCAKE_GO_TOKEN, as a bearer token")
-	}
-	return http.StatusOK, nil
 }
 
 func (s *server) get(key string, _ io.Reader) (int, []byte) {

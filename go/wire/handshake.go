@@ -63,8 +63,8 @@ type Access struct {
 	TLS *socket.TLS
 }
 
-// AdmitHost reports why a peer at ip can't be served without a token.
-func (a Access) AdmitHost(ip netip.Addr) error {
+// admitHost reports why a peer at ip can't be served without a token.
+func (a Access) admitHost(ip netip.Addr) error {
 	if a.TrustedNetwork || socket.IsThisHost(ip) {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (a Access) AdmitHost(ip netip.Addr) error {
 // admitWithoutToken keeps a Unix socket, over which a segment is shared, to one user.
 func (a Access) admitWithoutToken(s *socket.Conn) error {
 	if !s.IsUnix() {
-		return a.AdmitHost(s.PeerIP())
+		return a.admitHost(s.PeerIP())
 	}
 	if !s.PeerIsSameUser() {
 		return object.Errorf(object.Denied, "memory is shared with another user only if both set MOONCAKE_GO_TOKEN")

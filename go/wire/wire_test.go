@@ -65,9 +65,9 @@ func TestBothEndsProveTheToken(t *testing.T) {
 
 func TestWithoutATokenOnlyThisHostIsServed(t *testing.T) {
 	elsewhere := netip.MustParseAddr("192.0.2.1") // only compared, never dialled
-	require.ErrorContains(t, Access{}.AdmitHost(elsewhere), "MOONCAKE_GO_TOKEN on every host, or MOONCAKE_GO_TRUSTED_NETWORK=1")
-	require.NoError(t, Access{TrustedNetwork: true}.AdmitHost(elsewhere))
-	require.NoError(t, Access{}.AdmitHost(netip.MustParseAddr("::ffff:127.0.0.9")))
+	require.ErrorContains(t, Access{}.admitHost(elsewhere), "MOONCAKE_GO_TOKEN on every host, or MOONCAKE_GO_TRUSTED_NETWORK=1")
+	require.NoError(t, Access{TrustedNetwork: true}.admitHost(elsewhere))
+	require.NoError(t, Access{}.admitHost(netip.MustParseAddr("::ffff:127.0.0.9")))
 }
 
 func TestAVersionGapNamesBothReleases(t *testing.T) {
