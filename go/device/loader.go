@@ -109,7 +109,8 @@ func Load(dirs []string, names ...string) (library unsafe.Pointer, err error) {
 				path := C.CString(filepath.Join(dir, name))
 				var cause *C.char
 				library = C.device_load_library(path, &cause)
-				if C.free(unsafe.Pointer(path)); library != nil {
+				C.free(unsafe.Pointer(path))
+				if library != nil {
 					err = nil
 					return
 				}

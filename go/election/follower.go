@@ -50,7 +50,8 @@ func (c Cluster) Follow() (*Follower, error) {
 		for ctx := client.Ctx(); ctx.Err() == nil; {
 			revision, err := f.ask(ctx)
 			next := time.Now().Add(retryPause)
-			if answered(); err != nil || !f.awaitChange(ctx, revision) {
+			answered()
+			if err != nil || !f.awaitChange(ctx, revision) {
 				pause(ctx, time.Until(next))
 			}
 		}

@@ -90,7 +90,8 @@ func (t *Term) renew(f *Follower) {
 		asked := guest.BootTime()
 		ctx, cancel := context.WithTimeout(t, 2*renewInterval)
 		lease, err := t.session.Client().KeepAliveOnce(ctx, t.session.Lease())
-		if cancel(); errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		cancel()
+		if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			return
 		} else if err == nil {
 			t.extend(asked, lease.TTL)

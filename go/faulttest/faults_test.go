@@ -71,7 +71,8 @@ func (s *storm) draw(role string) fault {
 // A node's is always parted from the masters.
 func (s *storm) partition(p *process) (heal func()) {
 	peers := slices.DeleteFunc(shuffled(s.random, s.hosts), func(h *host) bool { return h == p.host })
-	if peers = peers[:1+s.random.IntN(len(peers))]; p.role == "node" {
+	peers = peers[:1+s.random.IntN(len(peers))]
+	if p.role == "node" {
 		peers = append(peers, hostsOf(s.masters)...)
 	}
 	if s.random.IntN(4) == 0 {
@@ -105,7 +106,8 @@ func (s *storm) round() {
 	for i, b := range blows {
 		s.t.Logf("%.4f: %s is %s", now().Seconds(), b.victim.name, b.name)
 		s.counts[b.victim.role+"s "+b.name]++
-		if blows[i].heal = b.strike(s, b.victim); amnesia && i == 0 {
+		blows[i].heal = b.strike(s, b.victim)
+		if amnesia && i == 0 {
 			s.excuses = append(s.excuses, excuse{s.settled, now(), s.lostNodes() > s.losses})
 		}
 		s.pause()

@@ -54,8 +54,9 @@ func (m *reign) queryKeys(r *http.Request) (any, error) {
 	keys, err := parameter(r, "keys")
 	data := fields{}
 	for key := range strings.SplitSeq(keys, ",") {
-		replicas, err := m.describeKey(tenantOf(r), key)
-		if data[key] = (fields{"ok": false, "error": fmt.Sprint(err)}); err == nil {
+		if replicas, err := m.describeKey(tenantOf(r), key); err != nil {
+			data[key] = fields{"ok": false, "error": err.Error()}
+		} else {
 			data[key] = fields{"ok": true, "values": replicas["memory"], "local_disk_values": replicas["ssd"], "disk_values": replicas["dfs"]}
 		}
 	}
@@ -121,9 +122,10 @@ func (m *reign) removeAllOverHTTP(r *http.Request) (any, error) {
 	var total uint64
 	for _, name := range names {
 		count, err := m.removeAll(name)
-		if total += count; err != nil {
+		if err != nil {
 			return nil, err
 		}
+		total += count
 	}
 	return fields{"success": true, "removed_count": total}, nil
 }
@@ -191,7 +193,8 @@ func (m *reign) setQuota(r *http.Request, quota uint64) error {
 		return cmp.Or(err, m.record())
 	}
 	before := quotas[name]
-	if quotas[name] = quota; quota == 0 {
+	quotas[name] = quota
+	if quota == 0 {
 		delete(quotas, name)
 	}
 	if err := m.config.SaveQuotas(quotas); err != nil {

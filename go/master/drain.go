@@ -67,7 +67,8 @@ func (m *reign) startDrain(r *http.Request) (any, error) {
 				job.status = jobSucceeded
 				return
 			}
-			if m.catalog.AbandonDrain(plan); job.status == jobRunning {
+			m.catalog.AbandonDrain(plan)
+			if job.status == jobRunning {
 				job.status, job.message = jobFailed, err.Error()
 			}
 		})
@@ -108,7 +109,8 @@ func (m *reign) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) erro
 		if job, _ := m.drains.get(id); job.status != jobRunning || m.ended() {
 			return errCanceled
 		}
-		if stalls++; progress || failure == nil {
+		stalls++
+		if progress || failure == nil {
 			stalls = 0
 		} else if stalls == drainStalls {
 			return failure

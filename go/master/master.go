@@ -144,7 +144,8 @@ func (m *Master) Close() {
 		if r := m.serving(); r != nil && m.config.Snapshots.Interval > 0 {
 			r.snapshot()
 		}
-		if m.shutDown(); m.config.OnClose != nil {
+		m.shutDown()
+		if m.config.OnClose != nil {
 			m.config.OnClose()
 		}
 	})

@@ -37,7 +37,8 @@ func (m *Master) lead(life context.Context, address string) error {
 	slog.Info("this master leads", "address", address)
 	m.reign.Store(r)
 	m.metrics.transitions.Inc()
-	if <-term.Done(); life.Err() == nil {
+	<-term.Done()
+	if life.Err() == nil {
 		slog.Warn("this master has lost its lease, and stands by")
 		m.reign.Store(nil)
 		m.metrics.transitions.Inc()
@@ -56,7 +57,8 @@ func (m *Master) advertisedAddress() (string, error) {
 	var failure error
 	for _, endpoint := range m.config.Election.Endpoints {
 		route, err := net.Dial("udp", endpoint[strings.LastIndex(endpoint, "/")+1:]) // which sends nothing
-		if failure = err; err != nil {
+		failure = err
+		if err != nil {
 			continue
 		}
 		_ = route.Close()

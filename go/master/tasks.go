@@ -47,7 +47,8 @@ func (m *reign) startTask(request *wire.TaskStart) (wire.TaskID, error) {
 	guest.Go("a task", func() {
 		err := cmp.Or(m.carryOut(copies)...)
 		m.tasks.finish(id, func(task *wire.Task) {
-			if task.Status, task.UpdatedAt = "success", time.Now().UnixMilli(); err != nil {
+			task.Status, task.UpdatedAt = "success", time.Now().UnixMilli()
+			if err != nil {
 				task.Status, task.Message = "failed", err.Error()
 			}
 		})

@@ -48,7 +48,8 @@ type user struct {
 }
 
 func connect(t testing.TB, m *master.Master, s Settings) user {
-	if s.Master = m.Address(); s.Env == nil {
+	s.Master = m.Address()
+	if s.Env == nil {
 		s.Env = quiet
 	}
 	store, err := Open(nil, s)

@@ -51,7 +51,8 @@ func Doctor(interrupt client.Interrupt, s Settings) ([]transport.Finding, error)
 	}
 	logAsGuest(d.shared.logLevel)
 	for _, check := range []func(){d.checkToken, d.checkCluster, d.checkSockets, d.checkRDMA, d.checkGPUs, d.checkNPUs} {
-		if check(); interrupt != nil && interrupt() {
+		check()
+		if interrupt != nil && interrupt() {
 			return nil, object.Interrupted
 		}
 	}
@@ -160,7 +161,8 @@ func (d *doctor) open(master, protocol string, forceTCP bool) (*Store, error) {
 	maps.Copy(s.Env, d.settings.Env)
 	// A certificate need not name loopback.
 	maps.DeleteFunc(s.Env, func(name, _ string) bool { return strings.HasPrefix(name, "MOONCAKE_GO_TLS") })
-	if s.Env["MC_FORCE_TCP"] = fmt.Sprint(forceTCP); master == "" {
+	s.Env["MC_FORCE_TCP"] = fmt.Sprint(forceTCP)
+	if master == "" {
 		s.SegmentSize = new(Size(checkSegmentBytes))
 	}
 	return Open(d.interrupt, s)

@@ -87,7 +87,8 @@ func (f *masterFlags) settle(notes *settings.Notes) error {
 
 func (f *masterFlags) settleSnapshots() error {
 	s := &f.Snapshots
-	switch s.Keep = int(f.snapshots.keep); {
+	s.Keep = int(f.snapshots.keep)
+	switch {
 	case !f.snapshots.enabled:
 		s.Interval = 0
 	case s.Interval <= 0 || s.Keep == 0:
@@ -148,10 +149,12 @@ func addressOf(name string) (string, error) {
 }
 
 func (f *masterFlags) settleTiers(notes *settings.Notes) error {
-	if f.NoOffload = !f.offload; f.NoOffload && (f.OffloadOnEvict || f.promote) {
+	f.NoOffload = !f.offload
+	if f.NoOffload && (f.OffloadOnEvict || f.promote) {
 		notes.Warn("--offload_on_evict or --promotion_on_hit is set, but --enable_offload is false: nothing is written to SSD")
 	}
-	if f.PromoteAfter = max(f.PromoteAfter, 1); !f.promote {
+	f.PromoteAfter = max(f.PromoteAfter, 1)
+	if !f.promote {
 		f.PromoteAfter = 0
 	}
 	if f.root == "" {

@@ -72,7 +72,8 @@ func StartNode(interrupt client.Interrupt, s DaemonSettings) (*Store, error) {
 	if _, _, err := net.SplitHostPort(flags.Host); err != nil {
 		flags.Host = hostPort(strings.Trim(flags.Host, "[]"), flags.port)
 	}
-	if flags.SegmentSize, flags.Env = new(Size(flags.segmentBytes)), orInherited(s.Env); flags.http {
+	flags.SegmentSize, flags.Env = new(Size(flags.segmentBytes)), orInherited(s.Env)
+	if flags.http {
 		flags.HTTPPort = &flags.httpPort
 	}
 	plan, err := flags.plan(flags.access, &notes)

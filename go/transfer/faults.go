@@ -37,7 +37,8 @@ func probe(memory object.Cursor, length uint64, write bool) error {
 
 // readApart reads again what failed for another's memory.
 func readApart(d guest.Deadline, read rangeMover, reads []transport.Read) {
-	if readContained(d, read, reads); len(reads) == 1 {
+	readContained(d, read, reads)
+	if len(reads) == 1 {
 		return
 	}
 	transport.OnSome(reads, func(r *transport.Read) bool {
@@ -75,7 +76,8 @@ func writeApart(d guest.Deadline, link transport.Link, writes []transport.Write)
 // patchApart looks first, because a patch that was cut short can't be repeated safely.
 func patchApart(d guest.Deadline, patch rangeMover, patches []transport.Patch) {
 	transport.OnSome(patches, func(p *transport.Patch) bool {
-		if p.Err = nil; len(patches) > 1 {
+		p.Err = nil
+		if len(patches) > 1 {
 			p.Err = probe(p.Into, object.TotalLength(p.Ranges), false)
 		}
 		return p.Err == nil

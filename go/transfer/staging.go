@@ -105,7 +105,8 @@ func (l *guardedLink) Write(d guest.Deadline, writes []transport.Write) {
 func (s *staging) classify(memory object.Cursor, length uint64, mayBeDirect bool) (onDevice bool, _ error) {
 	for length > 0 {
 		piece := memory.Next(length)
-		if length -= uint64(len(piece)); s.finder.Of(piece) == nil {
+		length -= uint64(len(piece))
+		if s.finder.Of(piece) == nil {
 			continue
 		}
 		if s.device == nil {
@@ -173,7 +174,8 @@ func (s *staging) writeWhole(link transport.Link, writes []transport.Write) {
 		shares, rest = append(shares, rest[:count]), rest[count:]
 	}
 	if err := transport.Spread(s.d, stagingLanes, shares, func(share []transport.Write, ended error) {
-		if transport.FailWrites(share, ended); ended != nil {
+		transport.FailWrites(share, ended)
+		if ended != nil {
 			return
 		}
 		slots := make([]slot, len(share))
@@ -253,7 +255,8 @@ func (s *staging) copyRun(direction device.Direction, run []slot) {
 	}
 	err := s.finder.Copy(direction, run[0].staged[:length], pieces)
 	for i := range run {
-		if *run[i].err = err; len(run) > 1 && object.CodeOf(err) == object.Invalid { // whose memory was it?
+		*run[i].err = err
+		if len(run) > 1 && object.CodeOf(err) == object.Invalid { // whose memory was it?
 			s.copyRun(direction, run[i:i+1])
 		}
 	}

@@ -34,7 +34,8 @@ type Journal struct {
 func Resume(now catalog.Instant, log Log, c *catalog.Catalog) (*Journal, error) {
 	var found, damaged bool
 	err := log.Chunks(func(name object.Version, frames []byte) error {
-		if found = true; damaged {
+		found = true
+		if damaged {
 			c.MissRemovals(name)
 		}
 		err := ReadFrames(bytes.NewReader(frames), func(part *catalog.Part) error {

@@ -65,7 +65,8 @@ func underscored(name string) string { return strings.ReplaceAll(name, "-", "_")
 func (c *commandLine) readWords(words []string, place string) error {
 	for len(words) > 0 {
 		word := words[0]
-		if words = words[1:]; word == "" || word == "--" {
+		words = words[1:]
+		if word == "" || word == "--" {
 			continue
 		} else if !isFlag(word) {
 			return object.Errorf(object.Invalid, "%s%q is not a flag", place, word)
@@ -90,7 +91,8 @@ func (c *commandLine) readWords(words []string, place string) error {
 		case hasValue:
 		case setting.boolean:
 			// gflags skips a word after a boolean, so that `--name false` means true.
-			if value = "true"; followed && words[0] != "" && !isFlag(words[0]) {
+			value = "true"
+			if followed && words[0] != "" && !isFlag(words[0]) {
 				if on, _ := ParseBool(words[0]); !on {
 					return object.Errorf(object.Invalid, "%s--%s takes its value after =, as in --%[2]s=false", place, name)
 				}

@@ -30,7 +30,8 @@ func FuzzFiles(f *testing.F) {
 		for _, path := range []string{yamlPath, jsonPath} {
 			require.NoError(t, os.WriteFile(path, content, 0o600))
 			got, _, err := parse(nil, "--config_path="+path, "--rpc_port=80", "--segment_size=4GB", "--name=a//b c", "--enable_offload")
-			if isUsers(err); err == nil {
+			isUsers(err)
+			if err == nil {
 				require.Equal(t, changed, got)
 			}
 			_, err = LoadQuotas(path)

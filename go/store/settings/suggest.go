@@ -26,7 +26,8 @@ func suggest(prefix, name string, known []string) string {
 }
 
 func nearest(name string, known []string) (best string, edits int) {
-	if edits = math.MaxInt; len(name) > maxNameBytes {
+	edits = math.MaxInt
+	if len(name) > maxNameBytes {
 		return "", edits
 	}
 	for _, candidate := range known {

@@ -141,7 +141,8 @@ func (t Table) Parse(args []string, env Env) (Notes, error) {
 	given := slices.Concat(t.variablesIn(env), keys, line.given)
 	winners := map[*Setting]assignment{}
 	for _, a := range given {
-		if winners[a.setting] = a; a.setting.Support != Honoured && !slices.Contains(notes.Needless, a.name) {
+		winners[a.setting] = a
+		if a.setting.Support != Honoured && !slices.Contains(notes.Needless, a.name) {
 			notes.Needless = append(notes.Needless, a.name)
 		}
 	}

@@ -188,7 +188,8 @@ func TestEveryModeMovesBytes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t)
-			if set(p); devicetest.Real && name != "client-server" {
+			set(p)
+			if devicetest.Real && name != "client-server" {
 				t.Skip("this mode needs the HIXL stand-in: a real NPU may lack it")
 			}
 			p.nodeConfig = p.config

@@ -121,7 +121,8 @@ func (l *link) moveRanges(d guest.Deadline, items []transport.Read,
 		}
 		return item.OnDevice && item.Err == nil
 	}, func(own []transport.Read) {
-		if transport.FailReads(own, r.connect()); r.connection == nil {
+		transport.FailReads(own, r.connect())
+		if r.connection == nil {
 			return
 		}
 		transport.SpreadReads(d, own, sharesInFlight, maxShareBytes, func(share []transport.Read) {
@@ -142,7 +143,8 @@ func (l *link) Write(d guest.Deadline, writes []transport.Write) {
 		}
 		return w.OnDevice && w.Err == nil
 	}, func(own []transport.Write) {
-		if transport.FailWrites(own, r.connect()); r.connection != nil {
+		transport.FailWrites(own, r.connect())
+		if r.connection != nil {
 			transport.SpreadWrites(d, own, sharesInFlight, maxShareBytes, func(share []transport.Write) error {
 				return l.pool.Use(d, func(c *wire.Conn) error { return r.write(c, share) })
 			})

@@ -65,7 +65,8 @@ func (s *service) place(p *placement, code object.Code, stamp object.Stamp, size
 	if code == object.OK && !ok {
 		code = object.Stale
 	}
-	if p.Codes = append(p.Codes, code); code == object.OK {
+	p.Codes = append(p.Codes, code)
+	if code == object.OK {
 		for _, piece := range pieces {
 			p.Runs = append(p.Runs, object.Range{Offset: s.host.Segment().Offset(piece), Length: uint64(len(piece))})
 		}

@@ -177,7 +177,8 @@ func (n *nic) loop(d guest.Deadline, requests ...verbs.Request) error {
 	for _, r := range requests {
 		err := ends[0].Post([]verbs.Request{r})
 		for start, done := time.Now(), 0; err == nil && done == 0; time.Sleep(time.Millisecond) {
-			if done, err = ends[0].Poll(); time.Since(start) > lanePatience {
+			done, err = ends[0].Poll()
+			if time.Since(start) > lanePatience {
 				err = errLaneSilent
 			}
 			err = cmp.Or(err, d.Err())

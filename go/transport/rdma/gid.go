@@ -79,7 +79,8 @@ func (t gidTable) choose(asked *uint8, ethernet bool) (best *gid, err error) {
 	if best == nil {
 		return nil, errNoAddress
 	}
-	if best.subnet = netip.PrefixFrom(best.address, 64); ethernet {
+	best.subnet = netip.PrefixFrom(best.address, 64)
+	if ethernet {
 		best.subnet = subnetOf(t.read("gid_attrs/ndevs", best.index), best.address.Unmap())
 	}
 	return best, nil

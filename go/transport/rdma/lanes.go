@@ -88,7 +88,8 @@ func (m *mover) poll(l *lane) (progress bool, err error) {
 	for count > 0 {
 		b := l.batches[0]
 		own := min(count, len(b.requests)-b.completed)
-		if b.completed, count = b.completed+own, count-own; b.completed == len(b.requests) {
+		b.completed, count = b.completed+own, count-own
+		if b.completed == len(b.requests) {
 			l.batches = slices.Delete(l.batches, 0, 1)
 			m.retire(l, b)
 		}

@@ -73,7 +73,8 @@ func TestCallsShareALink(t *testing.T) {
 		values[i], got[i] = r.noise(100_000), make([]byte, 100_000)
 		writes := []transport.Write{r.WriteOf(object.Buffers{values[i]})}
 		calls.Go(func() {
-			if r.link.Write(transporttest.Soon(), writes); writes[0].Err != nil {
+			r.link.Write(transporttest.Soon(), writes)
+			if writes[0].Err != nil {
 				errs[i] = writes[0].Err
 			} else {
 				errs[i] = r.read(transporttest.Soon(), writes[0], got[i])

@@ -121,7 +121,8 @@ func (m *mover) add(opcode verbs.Opcode, remote uint64, local []byte) {
 		}
 		moved := piece
 		if r == nil || !r.onDevice && (len(piece) < minDirectBytes || m.bounceAll) {
-			if r, moved = &m.scratch.region, b.borrow(len(piece)); opcode == verbs.Write {
+			r, moved = &m.scratch.region, b.borrow(len(piece))
+			if opcode == verbs.Write {
 				copy(moved, piece)
 			} else {
 				b.bounces = append(b.bounces, bounce{moved, piece})
@@ -153,7 +154,8 @@ func (m *mover) step(opcode verbs.Opcode, record *segment.Record, step object.Ra
 			at += uint64(len(piece))
 		}
 	}
-	if p.to = len(b.pieces); p.sum != nil || p.outcome != nil {
+	p.to = len(b.pieces)
+	if p.sum != nil || p.outcome != nil {
 		b.parts = append(b.parts, p)
 	}
 	return nil
@@ -210,7 +212,8 @@ func (m *mover) drain() error {
 
 // retire finishes a batch that a lane has completed.
 func (m *mover) retire(l *lane, b *batch) {
-	if b.finish(); b.isPayload() {
+	b.finish()
+	if b.isPayload() {
 		counter := &l.local.readBytes
 		if b.requests[0].opcode == verbs.Write {
 			counter = &l.local.writtenBytes

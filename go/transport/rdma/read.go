@@ -53,7 +53,8 @@ func (s *session) read(reads []transport.Read) error {
 	err := s.readOnce(reads)
 	// A checksum taken in the caller's memory also fails if the caller's
 	// buffers overlap. A replica is blamed only for what arrives in ours.
-	if s.mover.bounceAll = true; err == nil {
+	s.mover.bounceAll = true
+	if err == nil {
 		transport.OnSome(reads, func(r *transport.Read) bool { return errors.Is(r.Err, object.Corrupt) }, func(suspects []transport.Read) {
 			err = s.readOnce(suspects)
 		})

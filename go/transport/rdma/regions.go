@@ -137,7 +137,8 @@ func (f *Fabric) pin(memory []byte) (parts []*region, err error) {
 	accelerator := device.Of(memory)
 	for part := range slices.Chunk(memory, max(int(limit), 1)) {
 		r := &region{start: verbs.Address(part), owner: verbs.Address(memory), onDevice: accelerator != nil}
-		if r.end = r.start + uint64(len(part)); r.onDevice {
+		r.end = r.start + uint64(len(part))
+		if r.onDevice {
 			r.pins, err = pinDevice(f.nics, accelerator, part)
 			r.far = farFrom(placeOf("/sys/bus/pci/devices/"+accelerator.PCIAddress()), f.nics)
 		} else if r.pins, err = f.pinHost(part); err == nil {

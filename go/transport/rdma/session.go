@@ -96,7 +96,8 @@ func (s *session) connect(p path) error {
 	if err := s.conn.Call(wire.KindConnect, &wire.Connect{NIC: p.remote, From: local.end(l.pair)}, &reply); err != nil {
 		return err
 	}
-	if l.id = reply.Lane; reply.Problem != "" {
+	l.id = reply.Lane
+	if reply.Problem != "" {
 		err = fmt.Errorf("at the node: %s", reply.Problem)
 	} else if err = l.pair.Connect(local.routeTo(reply.To), 0); err == nil {
 		return nil
@@ -146,7 +147,8 @@ func (s *session) run(d guest.Deadline, call func(*session) error) (sound bool, 
 	if sound = err == nil || errors.Is(err, errNoPath); !sound {
 		s.closeLanes()
 	}
-	if s.mover.end(); !sound {
+	s.mover.end()
+	if !sound {
 		s.close()
 	}
 	return sound, err

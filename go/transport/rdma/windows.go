@@ -20,7 +20,8 @@ const (
 
 // windowAround is the window of a segment that has an offset. It may pass the segment's end.
 func windowAround(segment *wire.Survey, offset uint64) (start, length uint64) {
-	if length = segment.PayloadWindowBytes; offset >= wire.TableOffset {
+	length = segment.PayloadWindowBytes
+	if offset >= wire.TableOffset {
 		length = segment.TableWindowBytes
 	}
 	return offset &^ (length - 1), length

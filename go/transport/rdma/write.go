@@ -53,7 +53,8 @@ func (s *session) write(writes []transport.Write) error {
 	patches, wholes, parts := make([]transport.Patch, len(writes)), make([]object.Range, len(writes)), 0
 	for i, w := range writes {
 		wholes[i], parts = object.Range{Length: w.Size}, parts+object.PartCount(w.Size)
-		if patches[i] = (transport.Patch{Size: w.Size, Ranges: wholes[i : i+1], Into: w.From, OnDevice: w.OnDevice}); w.OnDevice {
+		patches[i] = transport.Patch{Size: w.Size, Ranges: wholes[i : i+1], Into: w.From, OnDevice: w.OnDevice}
+		if w.OnDevice {
 			commit.Unseen = append(commit.Unseen, uint32(i))
 		}
 	}
@@ -110,7 +111,8 @@ func (s *session) copyIn(writes []transport.Write, patches []transport.Patch, su
 	firstPart := 0
 	for i, p := range patches {
 		own := firstPart
-		if firstPart += object.PartCount(p.Size); writes[i].Err != nil {
+		firstPart += object.PartCount(p.Size)
+		if writes[i].Err != nil {
 			continue
 		} else if p.Err != nil { // an open write's record is stable, so this is no ordinary miss
 			return errTornRecord
