@@ -27,8 +27,8 @@ const (
 
 var jobNames = [...]string{jobRunning: "RUNNING", jobSucceeded: "SUCCEEDED", jobFailed: "FAILED", jobCanceled: "CANCELED"}
 
-// A drain is the record of a job that empties segments.
-type drain struct {
+// A drainJob is the record of a job that empties segments.
+type drainJob struct {
 	segments                     []string
 	status                       int
 	created, updated             time.Time
@@ -54,14 +54,14 @@ func (m *reign) startDrain(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := m.drains.open(drain{segments: request.Segments, status: jobRunning, created: time.Now(), updated: time.Now()})
+	id, err := m.drains.open(drainJob{segments: request.Segments, status: jobRunning, created: time.Now(), updated: time.Now()})
 	if err != nil {
 		m.catalog.AbandonDrain(plan)
 		return nil, err
 	}
 	guest.Go("a drain", func() {
 		err := m.drain(id, plan, request.Concurrency)
-		m.drains.finish(id, func(job *drain) {
+		m.drains.finish(id, func(job *drainJob) {
 			job.updated, job.active = time.Now(), 0
 			if job.status == jobRunning && err == nil {
 				job.status = jobSucceeded
@@ -86,12 +86,12 @@ func (m *reign) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) erro
 		progress := false
 		for found := range m.catalog.Moves(plan) {
 			for moves := range slices.Chunk(found, concurrency) {
-				job, _ := m.drains.edit(id, func(job *drain) { job.active = uint64(len(moves)) })
+				job, _ := m.drains.edit(id, func(job *drainJob) { job.active = uint64(len(moves)) })
 				if job.status != jobRunning || m.ended() {
 					return errCanceled
 				}
 				outcomes := m.carryOut(moves)
-				m.drains.edit(id, func(job *drain) {
+				m.drains.edit(id, func(job *drainJob) {
 					job.updated, job.active = time.Now(), 0
 					for i, err := range outcomes {
 						if err == nil {
@@ -119,11 +119,11 @@ func (m *reign) drain(id wire.TaskID, plan *catalog.Drain, concurrency int) erro
 }
 
 // editDrain changes the job that a request names.
-func (m *reign) editDrain(r *http.Request, change func(*drain)) (string, drain, error) {
+func (m *reign) editDrain(r *http.Request, change func(*drainJob)) (string, drainJob, error) {
 	name := r.URL.Query().Get("job_id")
 	var id wire.TaskID
 	if _, err := fmt.Sscanf(name, "%d-%d", &id.High, &id.Low); err != nil {
-		return name, drain{}, object.Errorf(object.Invalid, "job_id must be two numbers, as in 12-34, not %q", name)
+		return name, drainJob{}, object.Errorf(object.Invalid, "job_id must be two numbers, as in 12-34, not %q", name)
 	}
 	job, known := m.drains.edit(id, change)
 	if !known {
@@ -133,7 +133,7 @@ func (m *reign) editDrain(r *http.Request, change func(*drain)) (string, drain, 
 }
 
 func (m *reign) queryDrain(r *http.Request) (any, error) {
-	name, job, err := m.editDrain(r, func(*drain) {})
+	name, job, err := m.editDrain(r, func(*drainJob) {})
 	return fields{
 		"success": true, "job_id": name, "type": 0, "type_name": "DRAIN", "status": job.status, "status_name": jobNames[job.status],
 		"created_at_ms_epoch": job.created.UnixMilli(), "last_updated_at_ms_epoch": job.updated.UnixMilli(), "segments": job.segments,
@@ -144,7 +144,7 @@ func (m *reign) queryDrain(r *http.Request) (any, error) {
 }
 
 func (m *reign) cancelDrain(r *http.Request) (any, error) {
-	name, job, err := m.editDrain(r, func(job *drain) {
+	name, job, err := m.editDrain(r, func(job *drainJob) {
 		if job.status == jobRunning {
 			job.status = jobCanceled
 		}

@@ -21,7 +21,8 @@ import (
 
 const maxBodyBytes = 1 << 20
 
-// routes are those that a standby serves too, and then the reign's.
+// routes are those that a standby serves too, and then the reign's. All but
+// cache_stats, status and sessions keep the shapes of Mooncake's.
 func (m *Master) routes() http.Handler {
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(prometheus.GathererFunc(m.gather), promhttp.HandlerOpts{}))
@@ -36,9 +37,9 @@ func (m *Master) routes() http.Handler {
 			return fields{"enabled": false, "published_batches": 0, "published_events": 0, "dropped_events": 0, "skipped_unparsed_keys": 0}
 		},
 	} {
-		routes.Handle(pattern, answer(func(*http.Request) (any, error) { return body(m.role()), nil }))
+		routes.Handle(pattern, handler(func(*http.Request) (any, error) { return body(m.role()), nil }))
 	}
-	standby := answer(func(*http.Request) (any, error) { return nil, errStandby })
+	standby := handler(func(*http.Request) (any, error) { return nil, errStandby })
 	routes.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
 		if r := m.serving(); r != nil {
 			r.api.ServeHTTP(w, request)
@@ -51,9 +52,9 @@ func (m *Master) routes() http.Handler {
 
 func (m *reign) apiRoutes() http.Handler {
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics/summary", answer(m.summary))
-	routes.Handle("GET /get_all_segments", answer(m.segmentNames))
-	for pattern, guarded := range map[string]answer{
+	routes.Handle("GET /metrics/summary", handler(m.summary))
+	routes.Handle("GET /get_all_segments", handler(m.segmentNames))
+	for pattern, guarded := range map[string]handler{
 		"GET /api/v1/cache_stats":        func(*http.Request) (any, error) { return m.catalog.Stats().Cache(), nil },
 		"GET /api/v1/status":             func(*http.Request) (any, error) { return m.status(), nil },
 		"GET /api/v1/sessions":           m.sessions,
@@ -71,7 +72,7 @@ func (m *reign) apiRoutes() http.Handler {
 		"DELETE /api/v1/tenant_quotas":   m.deleteQuota,
 		"POST /api/v1/remove_all":        m.removeAllOverHTTP,
 	} {
-		routes.Handle(pattern, answer(func(r *http.Request) (any, error) {
+		routes.Handle(pattern, handler(func(r *http.Request) (any, error) {
 			if err := m.config.Access.AdmitRequest(r); err != nil {
 				return nil, err
 			}
@@ -81,8 +82,8 @@ func (m *reign) apiRoutes() http.Handler {
 	return routes
 }
 
-// An answer is a handler that returns its body: text, lines, or else JSON.
-type answer func(*http.Request) (any, error)
+// A handler returns its body: text, lines, or else JSON.
+type handler func(*http.Request) (any, error)
 
 type (
 	fields = map[string]any
@@ -104,8 +105,8 @@ var statuses = map[object.Code]int{
 }
 
 // ServeHTTP ignores the errors of writing, which only say that the caller has gone.
-func (a answer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	body, err := a(r)
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := h(r)
 	status := http.StatusOK
 	if err != nil {
 		status = cmp.Or(statuses[object.CodeOf(err)], http.StatusInternalServerError)

@@ -41,7 +41,7 @@ type Master struct {
 	started   time.Time
 	reign     atomic.Pointer[reign] // nil while it stands by
 	snapshots archive.Snapshots
-	metrics   *processMetrics
+	process   *processMetrics
 
 	// Each is nil until it is opened, and if it isn't needed.
 	rpc      *socket.Server
@@ -58,7 +58,7 @@ type Master struct {
 func Start(config Config) (_ *Master, err error) {
 	life, stop := context.WithCancel(context.Background())
 	m := &Master{config: config, started: time.Now(), stop: stop}
-	m.metrics = newProcessMetrics(m)
+	m.process = newProcessMetrics(m)
 	defer func() {
 		if err != nil {
 			m.shutDown()

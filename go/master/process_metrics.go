@@ -40,7 +40,7 @@ func newProcessMetrics(m *Master) *processMetrics {
 }
 
 func (m *Master) gather() ([]*dto.MetricFamily, error) {
-	all := prometheus.Gatherers{m.metrics.registry}
+	all := prometheus.Gatherers{m.process.registry}
 	if r := m.serving(); r != nil {
 		all = append(all, r.metrics.registry)
 	}

@@ -22,14 +22,14 @@ const trimInterval = time.Minute
 type reign struct {
 	*Master
 	life    context.Context
-	holds   func() bool // false from the moment that another master might serve
+	leads   func() bool // false from the moment that another master might serve
 	catalog *catalog.Catalog
 	journal *archive.Journal // nil if removals are not kept
 	metrics *masterMetrics
 	api     http.Handler
 
 	tasks      ledger[wire.Task]
-	drains     ledger[drain]
+	drains     ledger[drainJob]
 	quotaEdits sync.Mutex // keeps saves in the order of their changes
 	saving     sync.Mutex // for one snapshot at a time
 	background guest.Group
@@ -38,8 +38,8 @@ type reign struct {
 }
 
 // beginReign restores what there is to restore. log may be nil.
-func (m *Master) beginReign(life context.Context, log archive.Log, holds func() bool) (_ *reign, err error) {
-	r := &reign{Master: m, life: life, holds: holds}
+func (m *Master) beginReign(life context.Context, log archive.Log, leads func() bool) (_ *reign, err error) {
+	r := &reign{Master: m, life: life, leads: leads}
 	fresh := func() (*catalog.Catalog, error) {
 		config := m.config.Config
 		config.Seed = rand.Uint64()
@@ -67,7 +67,7 @@ func (m *Master) beginReign(life context.Context, log archive.Log, holds func() 
 	return r, nil
 }
 
-func (m *reign) ended() bool { return !m.holds() }
+func (m *reign) ended() bool { return !m.leads() }
 
 // every runs a job until the reign ends, or never if its interval is 0.
 func (m *reign) every(interval time.Duration, name string, job func()) {

@@ -20,13 +20,13 @@ func (m *reign) snapshot() {
 	if m.ended() {
 		return
 	}
-	start, metrics := time.Now(), m.Master.metrics
+	start := time.Now()
 	if err := m.snapshots.Save(m.catalog.Issue(), m.catalog.Snapshot(), m.config.Snapshots.Keep); err != nil {
-		metrics.failedSnapshots.Inc()
+		m.process.failedSnapshots.Inc()
 		slog.Error("can't take a snapshot", "cause", err)
 		return
 	}
-	metrics.snapshots.Inc()
-	metrics.snapshotTimes.Observe(float64(time.Since(start).Milliseconds()))
+	m.process.snapshots.Inc()
+	m.process.snapshotTimes.Observe(float64(time.Since(start).Milliseconds()))
 	slog.Info("took a snapshot", "in", time.Since(start).Round(time.Millisecond))
 }

@@ -36,12 +36,12 @@ func (m *Master) lead(life context.Context, address string) error {
 	}
 	slog.Info("this master leads", "address", address)
 	m.reign.Store(r)
-	m.metrics.transitions.Inc()
+	m.process.transitions.Inc()
 	<-term.Done()
 	if life.Err() == nil {
 		slog.Warn("this master has lost its lease, and stands by")
 		m.reign.Store(nil)
-		m.metrics.transitions.Inc()
+		m.process.transitions.Inc()
 	}
 	return nil
 }
