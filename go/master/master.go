@@ -51,7 +51,10 @@ type Master struct {
 
 	stop     context.CancelFunc
 	standing guest.Group
-	closing  sync.Once
+	// A reign that has ended may still be writing a snapshot, so all reigns share these.
+	background guest.Group
+	saving     sync.Mutex
+	closing    sync.Once
 }
 
 // Start starts a master. Without an election, it serves by the time that Start returns.
@@ -160,9 +163,7 @@ func (m *Master) shutDown() {
 	if m.rpc != nil {
 		m.rpc.Close()
 	}
-	if r := m.reign.Load(); r != nil {
-		r.background.Wait()
-	}
+	m.background.Wait()
 	if m.log != nil {
 		m.log.Close()
 	}

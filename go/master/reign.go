@@ -31,8 +31,6 @@ type reign struct {
 	tasks      ledger[wire.Task]
 	drains     ledger[drainJob]
 	quotaEdits sync.Mutex // keeps saves in the order of their changes
-	saving     sync.Mutex // for one snapshot at a time
-	background guest.Group
 
 	recordedEpoch atomic.Uint64
 }
