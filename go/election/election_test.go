@@ -51,7 +51,7 @@ func TestADeposedLeaderCanWriteNothing(t *testing.T) {
 	_, err := f.client.Delete(t.Context(), f.cluster.candidates(), clientv3.WithPrefix())
 	require.NoError(t, err)
 	next := elect(t, f, "next:1")
-	require.ErrorIs(t, old.Append(object.Version{Epoch: 1}, []byte("late")), ErrDeposed)
+	require.ErrorIs(t, old.Append(object.Version{Epoch: 1}, []byte("late")), errDeposed)
 	require.False(t, old.Holds())
 	<-seen.Term.Done()
 	require.NoError(t, next.Chunks(func(object.Version, []byte) error { return object.Corrupt }))

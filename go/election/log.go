@@ -41,9 +41,9 @@ func (l *Log) do(operations ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	switch {
 	case err == nil && !reply.Succeeded:
 		l.term.end()
-		return nil, ErrDeposed
+		return nil, errDeposed
 	case err != nil && !l.term.Holds():
-		return nil, ErrDeposed
+		return nil, errDeposed
 	}
 	return reply, err
 }

@@ -22,8 +22,7 @@ const (
 	leaseMargin = 200 * time.Millisecond
 )
 
-// ErrDeposed is the error of a master that leads no longer.
-var ErrDeposed = object.Errorf(object.Unreachable, "this master no longer leads")
+var errDeposed = object.Errorf(object.Unreachable, "this master no longer leads")
 
 // A Term is one master's time as the leader.
 type Term struct {
@@ -47,6 +46,7 @@ func (f *Follower) Campaign(ctx context.Context, address string) (*Term, error) 
 		return nil, object.Errorf(object.Unreachable, "%s does not answer: %w", f.cluster, err)
 	}
 	t := new(Term)
+	// With a lease of ours, the TTL only bounds how long Resign waits for etcd.
 	if t.session, err = concurrency.NewSession(f.client, concurrency.WithLease(lease.ID), concurrency.WithTTL(1)); err != nil {
 		return nil, err
 	}

@@ -57,9 +57,9 @@ func Remove(root string, versions []object.Version) error {
 	return tree{vfs.Default, root}.remove(versions)
 }
 
-// FileBytes is the length of the file of an object with the given payload and
+// fileBytes is the length of the file of an object with the given payload and
 // encoded Meta.
-func FileBytes(size uint64, meta string) uint64 {
+func fileBytes(size uint64, meta string) uint64 {
 	return pagefile.RoundUp(extentOf(object.Version{}, size).End() + uint64(len(meta)))
 }
 
@@ -105,7 +105,7 @@ func (t tree) writeTemp(path string, extent pagefile.Extent, o Object) error {
 	if err != nil {
 		return err
 	}
-	if err := file.Allocate(0, FileBytes(extent.Size, o.Meta)); err != nil {
+	if err := file.Allocate(0, fileBytes(extent.Size, o.Meta)); err != nil {
 		return errors.Join(err, file.Close())
 	}
 	w := pagefile.NewWriter(file, 0, new(pagefile.Gate))

@@ -139,5 +139,5 @@ func TestGolden(t *testing.T) {
 	require.Equal(t, "a72", filepath.Base(filepath.Dir(path)))
 	info, err := os.Stat(path)
 	require.NoError(t, err)
-	require.EqualValues(t, FileBytes(300, o.Meta), info.Size())
+	require.EqualValues(t, fileBytes(300, o.Meta), info.Size())
 }

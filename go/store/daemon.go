@@ -42,7 +42,7 @@ func (f *daemonFlags) parse(program string, table settings.Table, s DaemonSettin
 	}
 	maps.Copy(env, orInherited(s.Env))
 	notes, err := table.Parse(s.Args, env)
-	if err = cmp.Or(err, f.settle()); err != nil {
+	if err = cmp.Or(err, f.loadTLS()); err != nil {
 		return notes, err
 	}
 	level := cmp.Or(f.logLevel, f.log.level())

@@ -45,7 +45,7 @@ func Doctor(interrupt client.Interrupt, s Settings) ([]transport.Finding, error)
 	s.Env = orInherited(s.Env)
 	d := &doctor{interrupt: interrupt, settings: s}
 	_, err := slices.Concat(d.shared.table(), d.variables.table()).Parse(nil, s.Env)
-	if err = cmp.Or(err, d.shared.settle(), d.variables.settle()); err != nil {
+	if err = cmp.Or(err, d.shared.loadTLS(), d.variables.settle()); err != nil {
 		d.add("variables", transport.Failed, err.Error(), "correct the variable, or unset it")
 		return d.findings, nil
 	}
@@ -287,7 +287,7 @@ func (d *doctor) throughHIXL(memory []byte, other *device.Device) error {
 		return err
 	}
 	defer lender.Close()
-	s, err := d.open(lender.address, "ascend", false)
+	s, err := d.open(lender.masterAddress, "ascend", false)
 	if err != nil {
 		return err
 	}

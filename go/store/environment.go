@@ -38,8 +38,8 @@ type sharedVariables struct {
 	}
 }
 
-// settle reads the files that TLS needs.
-func (v *sharedVariables) settle() (err error) {
+// loadTLS completes v.access from the files that the variables name.
+func (v *sharedVariables) loadTLS() (err error) {
 	t := v.tls
 	switch {
 	case (t.certificate == "") != (t.key == ""):

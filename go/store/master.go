@@ -106,7 +106,7 @@ func (f *masterFlags) settleSnapshots() error {
 }
 
 func (f *masterFlags) settleElection(notes *settings.Notes) (err error) {
-	switch endpoints := cmp.Or(f.ha.connection, f.ha.fallback); {
+	switch endpoints := cmp.Or(f.ha.connection, f.ha.endpoints); {
 	case f.ha.enabled && endpoints == "":
 		return object.Errorf(object.Invalid, "--enable_ha needs --etcd_endpoints")
 	case f.ha.enabled:
@@ -119,8 +119,8 @@ func (f *masterFlags) settleElection(notes *settings.Notes) (err error) {
 }
 
 func (f *masterFlags) settleAddresses() (err error) {
-	if f.device != "" {
-		if f.host, err = addressOf(f.device); err != nil {
+	if f.rpcInterface != "" {
+		if f.host, err = addressOf(f.rpcInterface); err != nil {
 			return err
 		}
 	}
@@ -157,10 +157,10 @@ func (f *masterFlags) settleTiers(notes *settings.Notes) error {
 	if !f.promote {
 		f.PromoteAfter = 0
 	}
-	if f.root == "" {
+	if f.sharedRoot == "" {
 		return nil
 	}
-	root, err := filepath.Abs(f.root)
+	root, err := filepath.Abs(f.sharedRoot)
 	if _, missing := os.Stat(root); missing != nil { // only nodes and clients need to see it
 		notes.Warn("the master can't see --root_fs_dir: " + missing.Error())
 	}

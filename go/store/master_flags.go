@@ -16,14 +16,14 @@ type masterFlags struct {
 	master.Config
 	daemonFlags
 
-	host, device, httpHost  string
-	rpcPort, port, httpPort uint16
-	offload, promote        bool
-	root, clusterID         string
-	policyFile              string
-	ha                      struct {
-		enabled              bool
-		connection, fallback string
+	host, rpcInterface, httpHost string
+	rpcPort, port, httpPort      uint16
+	offload, promote             bool
+	sharedRoot, clusterID        string
+	policyFile                   string
+	ha                           struct {
+		enabled               bool
+		connection, endpoints string
 	}
 	snapshots struct {
 		enabled bool
@@ -53,7 +53,7 @@ func (f *masterFlags) honoured(embedded bool) settings.Table {
 		settings.Bind(&f.host, text, "rpc_address", host, "where clients and nodes connect").Common(),
 		settings.Bind(&f.rpcPort, whole16, "rpc_port", "0", "its port; 0 leaves it to --port, which is "+port).Common(),
 		settings.Bind(&f.port, whole16, "port", port, "the port if --rpc_port is 0; 0 takes any"),
-		settings.Bind(&f.device, text, "rpc_interface", "", "a network interface, whose IPv4 address replaces --rpc_address"),
+		settings.Bind(&f.rpcInterface, text, "rpc_interface", "", "a network interface, whose IPv4 address replaces --rpc_address"),
 		settings.Bind(&f.httpPort, whole16, "metrics_port", httpPort, "where /metrics, /health and the API are served; 0 takes any").Common(),
 		settings.Bind(&f.httpHost, text, "metrics_host", host, "the address of --metrics_port"),
 
@@ -73,7 +73,7 @@ func (f *masterFlags) honoured(embedded bool) settings.Table {
 		settings.Bind(&f.OffloadOnEvict, boolean, "offload_on_evict", "false", "copy to SSD only as objects leave memory, not after each put").Common(),
 		settings.Bind(&f.promote, boolean, "promotion_on_hit", "false", "bring objects that are read from SSD back into memory"),
 		settings.Bind(&f.PromoteAfter, settings.ParseWhole[uint8], "promotion_admission_threshold", "2", "after this many hits"),
-		settings.Bind(&f.root, text, "root_fs_dir", "", "a directory that all hosts mount, which gets a copy of every object"),
+		settings.Bind(&f.sharedRoot, text, "root_fs_dir", "", "a directory that all hosts mount, which gets a copy of every object"),
 		settings.Bind(&f.clusterID, text, "cluster_id", defaultClusterID, "names this cluster there, among snapshots, and in etcd"),
 		settings.Bind(&f.SharedQuota, settings.ParseSize, "quota_bytes", "0", "its quota; 0 is 90% of the filesystem"),
 
@@ -83,7 +83,7 @@ func (f *masterFlags) honoured(embedded bool) settings.Table {
 		settings.Bind(&f.Snapshots.Interval, seconds, "snapshot_interval_seconds", "600", "how often one is taken (s)"),
 		settings.Bind(&f.snapshots.keep, whole16, "snapshot_retention_count", "2", "how many are kept"),
 		settings.Bind(&f.ha.enabled, boolean, "enable_ha", "false", "serve only when elected through etcd").Common(),
-		settings.Bind(&f.ha.fallback, text, "etcd_endpoints", "", "etcd, as in host1:2379;host2:2379").Common(),
+		settings.Bind(&f.ha.endpoints, text, "etcd_endpoints", "", "etcd, as in host1:2379;host2:2379").Common(),
 		settings.Bind(&f.ha.connection, text, "ha_backend_connstring", "", "the same, and outranks --etcd_endpoints"),
 
 		settings.Bind(&f.Quotas, settings.ParseQuotas, "tenant_quotas", "", "memory by tenant, as in a=1GB,b=2GB"),

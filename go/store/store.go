@@ -65,16 +65,16 @@ func (s *Size) UnmarshalJSON(encoded []byte) error {
 // A Store is a client, with the node and the master that it may have started.
 type Store struct {
 	*client.Client
-	node         *node.Node         // nil if it lends no memory
-	master       *master.Master     // nil unless embedded
-	http         *socket.HTTPServer // nil unless asked for
-	address      string             // the master's
-	name         string
-	segmentBytes uint64
-	mounts       mounts
-	fabric       transport.Fabric   // nil for none
-	follower     *election.Follower // nil unless the master is elected
-	closing      sync.Once
+	node          *node.Node         // nil if it lends no memory
+	master        *master.Master     // nil unless embedded
+	http          *socket.HTTPServer // nil unless asked for
+	masterAddress string
+	name          string
+	segmentBytes  uint64
+	mounts        mounts
+	fabric        transport.Fabric   // nil for none
+	follower      *election.Follower // nil unless the master is elected
+	closing       sync.Once
 }
 
 // Open opens a store.
@@ -82,7 +82,7 @@ func Open(interrupt client.Interrupt, s Settings) (*Store, error) {
 	var shared sharedVariables
 	s.Env = orInherited(s.Env)
 	notes, err := shared.table().Parse(nil, s.Env)
-	if err = cmp.Or(err, shared.settle()); err != nil {
+	if err = cmp.Or(err, shared.loadTLS()); err != nil {
 		return nil, err
 	}
 	logAsGuest(shared.logLevel)
@@ -124,7 +124,7 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 		return nil, err
 	}
 	p.client.Fabric, p.node.Fabric = store.fabric, store.fabric
-	store.address, p.node.Master = p.client.Master.Address, p.client.Master
+	store.masterAddress, p.node.Master = p.client.Master.Address, p.client.Master
 	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, Kernel: p.node.Kernel, Fabric: store.fabric}
 	if ports := p.node.DataPorts; ports.First != ports.Last { // one pinned port is the first segment's
 		store.mounts.template.DataPorts = ports
@@ -162,7 +162,7 @@ type Description struct {
 
 // Describe describes s.
 func (s *Store) Describe() Description {
-	d := Description{Name: s.Name(), MasterAddress: s.address, SegmentSize: s.segmentBytes}
+	d := Description{Name: s.Name(), MasterAddress: s.masterAddress, SegmentSize: s.segmentBytes}
 	if s.master != nil {
 		d.HTTPAddress = s.master.HTTPAddress()
 	}

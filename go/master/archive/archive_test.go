@@ -63,7 +63,7 @@ func open(t testing.TB, dir string) Snapshots {
 
 func TestGoldenFilesAreStillRead(t *testing.T) {
 	if s := (Snapshots{shelf{golden, "snapshot"}}); *rewrite {
-		frame, err := AppendFrame(nil, sample[1])
+		frame, err := appendFrame(nil, sample[1])
 		require.NoError(t, cmp.Or(err, os.MkdirAll(golden, 0o755), s.Save(at(9), slices.Values(sample), 1)))
 		require.NoError(t, os.WriteFile(shelf{golden, "journal"}.path(at(10)), frame, 0o644))
 	}
@@ -208,13 +208,13 @@ func TestTrimmingLeavesAHorizonInPlaceOfWhatGoes(t *testing.T) {
 // FuzzParts goes past the checksum, which would stop almost every input.
 func FuzzParts(f *testing.F) {
 	for _, part := range sample {
-		frame, err := AppendFrame(nil, part)
+		frame, err := appendFrame(nil, part)
 		require.NoError(f, err)
 		f.Add(frame)
 		f.Add(frame[headerBytes:])
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_ = ReadFrames(bytes.NewReader(data), func(*catalog.Part) error { return nil })
+		_ = readFrames(bytes.NewReader(data), func(*catalog.Part) error { return nil })
 		part, err := decode(data)
 		if err != nil || part == nil {
 			return
@@ -225,8 +225,8 @@ func FuzzParts(f *testing.F) {
 			return
 		}
 		for again := range c.Snapshot() {
-			frame, err := AppendFrame(nil, again)
-			require.NoError(t, cmp.Or(err, ReadFrames(bytes.NewReader(frame), func(*catalog.Part) error { return nil })))
+			frame, err := appendFrame(nil, again)
+			require.NoError(t, cmp.Or(err, readFrames(bytes.NewReader(frame), func(*catalog.Part) error { return nil })))
 		}
 	})
 }

@@ -19,14 +19,14 @@ import (
 
 const headerBytes = 16 // the body's length, that length inverted, and the body's checksum
 
-// ErrDamaged marks stored bytes that are not what was written.
-var ErrDamaged = errors.New("damaged")
+// errDamaged marks stored bytes that are not what was written.
+var errDamaged = errors.New("damaged")
 
 // errCutShort is damage that a crash in the middle of an append explains.
-var errCutShort = fmt.Errorf("%w: it is cut short", ErrDamaged)
+var errCutShort = fmt.Errorf("%w: it is cut short", errDamaged)
 
-// AppendFrame appends a part. A nil one marks the end of a snapshot.
-func AppendFrame(frames []byte, part *catalog.Part) ([]byte, error) {
+// appendFrame appends a part. A nil one marks the end of a snapshot.
+func appendFrame(frames []byte, part *catalog.Part) ([]byte, error) {
 	buffer := bytes.NewBuffer(append(frames, make([]byte, headerBytes)...))
 	encoder := msgpack.NewEncoder(buffer)
 	encoder.UseCompactInts(true)
@@ -42,8 +42,8 @@ func AppendFrame(frames []byte, part *catalog.Part) ([]byte, error) {
 	return buffer.Bytes(), nil
 }
 
-// ReadFrames gives each part in turn, until r ends.
-func ReadFrames(r io.Reader, each func(*catalog.Part) error) error {
+// readFrames gives each part in turn, until r ends.
+func readFrames(r io.Reader, each func(*catalog.Part) error) error {
 	var header [headerBytes]byte
 	var body bytes.Buffer // it grows only as bytes are read, whatever the length says
 	for {
@@ -65,7 +65,7 @@ func ReadFrames(r io.Reader, each func(*catalog.Part) error) error {
 		}
 		part, err := decode(body.Bytes())
 		if err != nil {
-			return fmt.Errorf("%w: %w", ErrDamaged, err)
+			return fmt.Errorf("%w: %w", errDamaged, err)
 		}
 		if err := each(part); err != nil {
 			return err
@@ -92,7 +92,7 @@ func failedCheck(read []byte, rest io.Reader) error {
 	if bytes.HasSuffix(read, []byte{0, 0, 0, 0}) && onlyZeros(rest) {
 		return errCutShort
 	}
-	return fmt.Errorf("%w: a frame fails its checksum", ErrDamaged)
+	return fmt.Errorf("%w: a frame fails its checksum", errDamaged)
 }
 
 func onlyZeros(r io.Reader) bool {

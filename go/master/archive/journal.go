@@ -38,17 +38,17 @@ func Resume(now catalog.Instant, log Log, c *catalog.Catalog) (*Journal, error) 
 		if damaged {
 			c.MissRemovals(name)
 		}
-		err := ReadFrames(bytes.NewReader(frames), func(part *catalog.Part) error {
+		err := readFrames(bytes.NewReader(frames), func(part *catalog.Part) error {
 			if part == nil {
-				return ErrDamaged
+				return errDamaged
 			}
 			return c.Inherit(now, part)
 		})
 		// An append that was cut short had not been acknowledged.
-		if damaged = errors.Is(err, ErrDamaged) && !errors.Is(err, errCutShort); damaged {
+		if damaged = errors.Is(err, errDamaged) && !errors.Is(err, errCutShort); damaged {
 			slog.Warn("the journal has lost removals: nodes that may have missed them will discard their objects", "chunk", Name(name), "cause", err)
 		}
-		if errors.Is(err, ErrDamaged) {
+		if errors.Is(err, errDamaged) {
 			return nil
 		}
 		return err
@@ -80,7 +80,7 @@ func (j *Journal) Sync() error {
 func (j *Journal) catchUp(wanted catalog.Bookmark) error {
 	for !j.saved.Has(wanted) {
 		part, next := j.catalog.Unsaved(j.saved)
-		frame, err := AppendFrame(nil, part)
+		frame, err := appendFrame(nil, part)
 		if err == nil {
 			err = j.log.Append(next.At, frame)
 		}

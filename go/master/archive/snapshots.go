@@ -58,14 +58,14 @@ func write(file *os.File, parts iter.Seq[*catalog.Part]) (err error) {
 		return cmp.Or(err, file.Sync())
 	}
 	for part := range parts {
-		if frames, err = AppendFrame(frames, part); err == nil && len(frames) >= syncBytes {
+		if frames, err = appendFrame(frames, part); err == nil && len(frames) >= syncBytes {
 			err = flush()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	frames, err = AppendFrame(frames, nil)
+	frames, err = appendFrame(frames, nil)
 	return cmp.Or(err, flush())
 }
 
@@ -100,7 +100,7 @@ func read(path string, each func(*catalog.Part) error) error {
 	}
 	defer file.Close()
 	ended := false
-	err = ReadFrames(bufio.NewReader(file), func(part *catalog.Part) error {
+	err = readFrames(bufio.NewReader(file), func(part *catalog.Part) error {
 		if ended = part == nil; ended {
 			return nil
 		}

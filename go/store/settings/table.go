@@ -1,3 +1,5 @@
+// Package settings reads what people write: flags, environment variables,
+// config files, sizes and durations.
 package settings
 
 import (

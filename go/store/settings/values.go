@@ -1,5 +1,3 @@
-// Package settings reads what people write: flags, environment variables,
-// config files, sizes and durations.
 package settings
 
 import (
