@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -16,10 +15,12 @@ import (
 	"mooncake_go/go/client"
 	"mooncake_go/go/device"
 	"mooncake_go/go/guest"
+	"mooncake_go/go/node"
 	"mooncake_go/go/object"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/transport"
 	"mooncake_go/go/transport/ascend"
+	"mooncake_go/go/transport/rdma"
 	"mooncake_go/go/wire"
 )
 
@@ -50,6 +51,8 @@ func Doctor(interrupt client.Interrupt, s Settings) ([]transport.Finding, error)
 		return d.findings, nil
 	}
 	logAsGuest(d.shared.logLevel)
+	misspelt := storeTable().Misspelt(s.Env, offloadPrefix)
+	misspelt.Log()
 	for _, check := range []func(){d.checkToken, d.checkCluster, d.checkSockets, d.checkRDMA, d.checkGPUs, d.checkNPUs} {
 		check()
 		if interrupt != nil && interrupt() {
@@ -140,12 +143,12 @@ func (d *doctor) checkCluster() {
 		}
 	})
 	answering := 0
-	for i, node := range members.Nodes {
+	for i, member := range members.Nodes {
 		if failures[i] == nil {
 			answering++
 			continue
 		}
-		d.add("node "+node.Name, transport.Failed, fmt.Sprintf("at %s: %v", node.Address, failures[i]), fixConnection(failures[i],
+		d.add("node "+member.Name, transport.Failed, fmt.Sprintf("at %s: %v", member.Address, failures[i]), fixConnection(failures[i],
 			"give the node a host that this one can reach, and open its port; MC_MIN_RPC_PORT and MC_MAX_RPC_PORT confine that"))
 	}
 	if len(failures) == 0 {
@@ -156,16 +159,19 @@ func (d *doctor) checkCluster() {
 }
 
 // open opens a store on loopback. Without a master it has its own, and a segment.
+// It does without TLS, since a certificate need not name loopback.
 func (d *doctor) open(master, protocol string, forceTCP bool) (*Store, error) {
-	s := Settings{Master: master, Host: "127.0.0.1", Protocol: protocol, Env: settings.Env{}}
-	maps.Copy(s.Env, d.settings.Env)
-	// A certificate need not name loopback.
-	maps.DeleteFunc(s.Env, func(name, _ string) bool { return strings.HasPrefix(name, "MOONCAKE_GO_TLS") })
-	s.Env["MC_FORCE_TCP"] = fmt.Sprint(forceTCP)
+	s := Settings{Master: master, Host: "127.0.0.1", Protocol: protocol, Env: d.settings.Env}
 	if master == "" {
 		s.SegmentSize = new(Size(checkSegmentBytes))
 	}
-	return Open(d.interrupt, s)
+	p, err := s.plan(wire.Access{Token: d.shared.access.Token}, new(settings.Notes))
+	if err != nil {
+		return nil, err
+	}
+	p.client.ForceTCP = forceTCP
+	p.node.DataPorts = node.PortRange{} // a node that is running here may have them all
+	return p.open(d.interrupt)
 }
 
 // roundTrip puts random bytes from memory, gets them back into it, and compares.
@@ -210,7 +216,9 @@ func (d *doctor) checkSockets() {
 }
 
 func (d *doctor) checkRDMA() {
-	d.findings = append(d.findings, CheckRDMA(d.deadline(checkTimeout), d.settings.Devices, d.settings.Env)...)
+	config := d.variables.fabrics.rdma.config
+	config.Devices = deviceNames(d.settings.Devices)
+	d.findings = append(d.findings, rdma.Check(d.deadline(checkTimeout), config)...)
 }
 
 func (d *doctor) checkGPUs() {
@@ -243,6 +251,7 @@ func (d *doctor) checkDevices(noun string, vendor *device.Vendor, fix string, di
 	return sound
 }
 
+// absence is the text of a device.ErrAbsent, less the words that all of them have.
 func absence(err error) string {
 	return strings.Replace(err.Error(), device.ErrAbsent.Error()+": ", "", 1)
 }
@@ -280,8 +289,10 @@ func (d *doctor) checkNPUs() {
 func (d *doctor) throughHIXL(memory []byte, other *device.Device) error {
 	var lender *Store
 	// Do may run on another thread, so the store that it opens asks about no interrupt.
+	unasked := *d
+	unasked.interrupt = nil
 	if err := other.Do(func() (err error) {
-		lender, err = (&doctor{settings: d.settings}).open("", "ascend", false)
+		lender, err = unasked.open("", "ascend", false)
 		return err
 	}); err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 
-	"mooncake_go/go/guest"
 	"mooncake_go/go/store/settings"
 	"mooncake_go/go/transport"
 	"mooncake_go/go/transport/rdma"
@@ -53,14 +52,4 @@ func (v *rdmaVariables) open(devices string) (transport.Fabric, error) {
 	}
 	slog.Info("using RDMA", "nics", strings.Join(fabric.NICs(), ","))
 	return fabric, nil
-}
-
-// CheckRDMA tries the NICs that a store with these devices and variables would use.
-func CheckRDMA(d guest.Deadline, devices string, env settings.Env) []transport.Finding {
-	var v rdmaVariables
-	if _, err := v.table().Parse(nil, orInherited(env)); err != nil {
-		return []transport.Finding{{Subject: "RDMA", Status: transport.Failed, Detail: err.Error(), Fix: "correct the variable, or unset it"}}
-	}
-	v.config.Devices = deviceNames(devices)
-	return rdma.Check(d, v.config)
 }
