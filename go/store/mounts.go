@@ -1,10 +1,7 @@
 package store
 
 import (
-	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -12,8 +9,6 @@ import (
 	"mooncake_go/go/guest"
 	"mooncake_go/go/node"
 	"mooncake_go/go/object"
-	"mooncake_go/go/socket"
-	"mooncake_go/go/wire"
 )
 
 // mounts are the segments that a store lends beyond its first, each a node of its own.
@@ -102,24 +97,4 @@ func (m *mounts) close() {
 		n.Close()
 	}
 	m.nodes, m.closed = nil, true
-}
-
-// masterOf asks the node at an address where its master is.
-func masterOf(interrupt client.Interrupt, address string, access wire.Access) (string, error) {
-	endpoint := wire.Endpoint{Network: "tcp", Address: address, Node: wire.AnyNode, Access: access}
-	c, err := endpoint.Dial(guest.Deadline{Patience: wire.DialPatience, Interrupted: interrupt})
-	var master wire.Subject
-	if err == nil {
-		defer c.Close()
-		err = c.Receive(wire.KindReply, &master)
-	}
-	if err != nil {
-		return "", fmt.Errorf("can't ask the node at %s for its master: %w", address, err)
-	}
-	// What is loopback to the node is the node's own host to us.
-	host, port, _ := net.SplitHostPort(master.Name)
-	if ip, _ := netip.ParseAddr(host); (ip.IsLoopback() || host == "localhost") && !socket.IsThisHost(c.PeerIP()) {
-		return net.JoinHostPort(c.PeerIP().String(), port), nil
-	}
-	return master.Name, nil
 }
