@@ -3,6 +3,7 @@ package store
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"mooncake_go/go/client"
@@ -14,10 +15,11 @@ import (
 // mounts are the segments that a store lends beyond its first, each a node of its own.
 type mounts struct {
 	template node.Config
+	timeout  time.Duration // the store's
+	closed   atomic.Bool
 
-	mu     sync.Mutex
-	nodes  map[*node.Node]bool // true until it is unmounted
-	closed bool
+	mu    sync.Mutex
+	nodes map[*node.Node]bool // true until it is unmounted
 }
 
 // Mount lends the pool size bytes of a file from offset or, with no path, of
@@ -26,13 +28,13 @@ func (s *Store) Mount(interrupt client.Interrupt, path string, offset, size uint
 	m := &s.mounts
 	config := m.template
 	config.SegmentFile, config.SegmentOffset, config.SegmentBytes = path, offset, size
-	n, err := node.Start(guest.Deadline{At: time.Now().Add(joinTimeout), Interrupted: interrupt}, config)
+	n, err := node.Start(guest.Deadline{At: time.Now().Add(m.timeout), Closed: &m.closed, Interrupted: interrupt}, config)
 	if err != nil {
 		return "", err
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.closed {
+	if m.closed.Load() {
 		n.Close()
 		return "", object.Closed
 	}
@@ -91,10 +93,11 @@ func after(delay time.Duration, fn func()) {
 }
 
 func (m *mounts) close() {
+	m.closed.Store(true)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for n := range m.nodes {
 		n.Close()
 	}
-	m.nodes, m.closed = nil, true
+	m.nodes = nil
 }

@@ -126,6 +126,7 @@ func (p plan) open(interrupt client.Interrupt) (_ *Store, err error) {
 	p.client.Fabric, p.node.Fabric = store.fabric, store.fabric
 	store.masterAddress, p.node.Master = p.client.Master.Address, p.client.Master
 	store.mounts.template = node.Config{Master: p.node.Master, Host: p.node.Host, Kernel: p.node.Kernel, Fabric: store.fabric}
+	store.mounts.timeout = p.client.Timeout
 	if ports := p.node.DataPorts; ports.First != ports.Last { // one pinned port is the first segment's
 		store.mounts.template.DataPorts = ports
 	}

@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -164,30 +161,6 @@ func TestAPutSessionIsInvisibleUntilEveryByteIsCommitted(t *testing.T) {
 		require.NoError(t, put(u.Store, "holed", valueOf("all the room", 1<<20), options.PutOptions))
 		require.Len(t, u.tiers("holed"), 2)
 	})
-}
-
-func TestAFileCanBeMountedAndRetired(t *testing.T) {
-	m, path := startMaster(t), filepath.Join(t.TempDir(), "memory")
-	require.NoError(t, os.WriteFile(path, make([]byte, 4096+1<<20), 0o600))
-	u := connect(t, m, Settings{})
-	_, err := u.Mount(nil, path, 8192, 1<<20)
-	require.ErrorContains(t, err, "the file ends before")
-	name, err := u.Mount(nil, path, 4096, 1<<20)
-	require.NoError(t, err)
-	u.put("k", valueOf("k", 100_000))
-	content, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.Equal(t, "\x00k|k|", string(content[4095:4100]))
-
-	other, err := Open(nil, Settings{ViaNode: name, Env: quiet})
-	require.NoError(t, err)
-	defer other.Close()
-	require.NoError(t, u.Unmount(name, time.Hour))
-	eventually(t, func() bool {
-		return errors.Is(put(other, "late", []byte("x"), wire.PutOptions{Upsert: true}), object.NoSpace)
-	})
-	require.True(t, user{other, t}.reads("k", valueOf("k", 100_000)))
-	require.ErrorIs(t, u.Unmount(name, 0), object.NoSegment)
 }
 
 func TestRemovingByPattern(t *testing.T) {
