@@ -152,15 +152,20 @@ typedef struct {
 /* Lifecycle */
 
 /* Opens a store. `settings` is a JSON object, every field optional:
- *   master        "host:port"; without it a master is embedded
+ *   master        "host:port", or "etcd://host:port;host:port" to follow the
+ *                 leader; without it a master is embedded
  *   via_node      "host:port" of a node, whose master is then used
  *   segment_size  bytes lent to the pool: a number, or text such as "4GB"
  *   host          "host" or "host:port" at which peers reach the segment
  *   auto_port     true gives a host without a port one from 12300 to 14300
  *   http_port     where this client's /health and /metrics are served, if at all
- *   protocol, devices, ssd_path, tenant, token   text
+ *   protocol      "tcp", "rdma" or "ascend"; peers on one host share memory
+ *   devices       the RDMA devices to use, with commas between; by default, all
+ *   ssd_path      a directory, which adds an SSD behind the segment
  *   offload       true adds an SSD at MOONCAKE_OFFLOAD_FILE_STORAGE_PATH, if no ssd_path
- *   timeout       seconds
+ *   tenant        the namespace of its keys; by default, "default"
+ *   token         the cluster's secret, in place of MOONCAKE_GO_TOKEN
+ *   timeout       seconds that a call may take, up to 3600; by default, 30
  *   env           {"NAME": "value"}: its MOONCAKE_*, MC_*, ASCEND_* and HCCL_*
  *                 variables; by default those that the process began with */
 int32_t mooncake_go_store_open(mooncake_go_call *call, char *settings, mooncake_go_handle *store);
