@@ -2,12 +2,15 @@ package socket
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"io"
 	"net"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 	"unsafe"
@@ -35,12 +38,12 @@ type TLS struct {
 func LoadTLS(certificate, key, authority string) (*TLS, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true}
 	if authority != "" {
-		pem, err := os.ReadFile(authority)
+		text, err := readPEM(authority)
 		if err != nil {
 			return nil, err
 		}
 		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(withoutBOM(pem)) {
+		if !config.RootCAs.AppendCertsFromPEM(text) {
 			return nil, errors.New(authority + " has no certificate in PEM")
 		}
 		config.ClientCAs, config.ClientAuth = config.RootCAs, tls.RequireAndVerifyClientCert
@@ -48,12 +51,12 @@ func LoadTLS(certificate, key, authority string) (*TLS, error) {
 	if certificate == "" {
 		return &TLS{Client: config}, nil
 	}
-	chain, chainErr := os.ReadFile(certificate)
-	secret, secretErr := os.ReadFile(key)
-	if err := errors.Join(chainErr, secretErr); err != nil {
+	chain, chainErr := readPEM(certificate)
+	secret, secretErr := readPEM(key)
+	if err := cmp.Or(chainErr, secretErr); err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(withoutBOM(chain), withoutBOM(secret))
+	pair, err := tls.X509KeyPair(chain, secret)
 	if err != nil {
 		return nil, object.Errorf(object.Invalid, "%s and %s are not a certificate and its key: %w", certificate, key, err)
 	}
@@ -61,7 +64,34 @@ func LoadTLS(certificate, key, authority string) (*TLS, error) {
 	return &TLS{Client: config, Server: config}, nil
 }
 
-func withoutBOM(pem []byte) []byte { return bytes.TrimPrefix(pem, []byte("\xef\xbb\xbf")) }
+// blockStart also finds a block that is indented, or joined to the end of another.
+var blockStart = regexp.MustCompile(`(?m)(^[ \t]*|-----)-----BEGIN `)
+
+// readPEM refuses a file with a block that crypto/tls would pass over in silence.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	text = bytes.ReplaceAll(text, []byte("\ufeff"), nil) // joined files have inner BOMs
+	sound := 0
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "ENCRYPTED PRIVATE KEY" || block.Headers["DEK-Info"] != "" {
+			return nil, object.Errorf(object.Invalid, "%s has a passphrase: take it off with openssl pkey", path)
+		}
+		sound++
+	}
+	switch begun := len(blockStart.FindAllIndex(text, -1)); {
+	case len(bytes.TrimSpace(text)) == 0:
+		return nil, object.Errorf(object.Invalid, "%s is empty", path)
+	case begun == 0:
+		return nil, object.Errorf(object.Invalid, "%s is not PEM in ASCII or UTF-8: convert it if it is DER, PKCS #12 or UTF-16", path)
+	case sound < begun:
+		return nil, object.Errorf(object.Invalid,
+			"%s has a damaged PEM block: each must be whole, and its BEGIN and END unindented, on lines of their own that end in LF or CRLF", path)
+	}
+	return text, nil
+}
 
 // ErrNoCertificate is the error of a process that is to serve TLS, and can't.
 var ErrNoCertificate = object.Errorf(object.Invalid, "serving with TLS needs MOONCAKE_GO_TLS_CERT and MOONCAKE_GO_TLS_KEY")

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,6 +101,51 @@ func TestTLSKeepsOutThoseWithoutTheRightCertificate(t *testing.T) {
 	}
 	require.NoError(t, health(env["MOONCAKE_GO_TLS_CERT"], env["MOONCAKE_GO_TLS_KEY"]))
 	require.Error(t, health("", ""))
+}
+
+func TestTLSFilesAsPeopleSaveThem(t *testing.T) {
+	env := secured(t, "127.0.0.1")
+	read := func(path string) string {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return string(text)
+	}
+	other := read(secured(t, "127.0.0.2")["MOONCAKE_GO_TLS_CA"])
+	paths := [3]string{env["MOONCAKE_GO_TLS_CERT"], env["MOONCAKE_GO_TLS_KEY"], env["MOONCAKE_GO_TLS_CA"]}
+	clean, err := socket.LoadTLS(paths[0], paths[1], paths[2])
+	require.NoError(t, err)
+
+	for i, path := range paths {
+		text, changed := read(path), paths
+		changed[i] = filepath.Join(t.TempDir(), "saved.pem")
+		load := func(saved string) (*socket.TLS, error) {
+			require.NoError(t, os.WriteFile(changed[i], []byte(saved), 0o600))
+			return socket.LoadTLS(changed[0], changed[1], changed[2])
+		}
+		for _, saved := range []string{
+			"\ufeff" + text, "# Zürich\n\ufeff" + text, "# -----BEGIN OLD-----\n" + text, text + "\n \n", strings.TrimSpace(text),
+			strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", " \n"),
+		} {
+			loaded, err := load(saved)
+			require.NoError(t, err, saved)
+			require.Equal(t, clean.Server.Certificates[0].Certificate, loaded.Server.Certificates[0].Certificate)
+			require.True(t, clean.Client.RootCAs.Equal(loaded.Client.RootCAs))
+		}
+		block, _ := pem.Decode([]byte(text))
+		for saved, cause := range map[string]string{
+			"\n":                                 "is empty",
+			string(block.Bytes):                  "is not PEM",
+			strings.ReplaceAll(text, "", "\x00"): "is not PEM",
+			strings.ReplaceAll(text, "\n", "\r"): "has a damaged PEM block",
+			strings.TrimSpace(text) + other:      "has a damaged PEM block",
+			text + other[:100]:                   "has a damaged PEM block",
+			text + "  " + other:                  "has a damaged PEM block",
+			strings.ReplaceAll(text, block.Type, "ENCRYPTED PRIVATE KEY"): "has a passphrase",
+		} {
+			_, err := load(saved)
+			require.ErrorContains(t, err, "saved.pem "+cause)
+		}
+	}
 }
 
 func TestEtcdIsReachedOverTLS(t *testing.T) {
