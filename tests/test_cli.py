@@ -1,8 +1,6 @@
-"""The daemons, `run` and `status`."""
+"""The command itself, its daemons and `run`."""
 
-import json
 import signal
-import subprocess
 import sys
 import sysconfig
 import venv
@@ -11,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import mooncake_go as mg
-from support import CLI, LOOPBACK, MIB, ROOT, eventually, free_port, hinted, run
+from support import CLI, LOOPBACK, ROOT, eventually, run
 
 RUN = [*CLI, "run", "--"]
 WHOSE_STORE = "import mooncake.store as s; print(s.MooncakeDistributedStore.__module__)"
@@ -95,34 +93,3 @@ def test_run_passes_on_the_exit_status(tmp_path):
     run([*RUN, "sh", "-c", "exit 7"], status=7)
     assert "can't run" in run([*RUN, tmp_path / "absent"], status=127).stderr
     assert "no command" in run(RUN, status=2).stderr
-
-
-def test_status(store):
-    store.put("key", bytes(MIB), hinted("chat\x1b[2J\n\u202e17", token_counts=[1280]))
-    store.get("key", [(0, MIB // 4)])
-    store.report_request(1000, store_hit_tokens=320)
-    store.cache_stats()  # It delivers this client's figures.
-
-    view = run([*CLI, "status", store.http_address]).stdout
-    for text in (store.name, "64.0 MiB", "32.0%", "75.0%", r"chat\x1b[2J\n\u202e17"):
-        assert text in view
-    assert all(line.isprintable() for line in view.split("\n"))
-
-    status = json.loads(run([*CLI, "status", "--json", f"http://{store.http_address}/"]).stdout)
-    assert (status["version"], status["objects"]) == (mg.__version__, 1)
-
-
-def test_status_watches_until_interrupted(cluster, store):
-    command = [*CLI, "status", store.http_address, "--watch", "--interval=0.05", "--json"]
-    watcher = cluster.spawn(command, stdout=subprocess.PIPE)
-    assert json.loads(watcher.stdout.readline())["objects"] == 0
-    store.put("key", b"x")
-    assert eventually(lambda: json.loads(watcher.stdout.readline())["objects"] == 1)
-    watcher.send_signal(signal.SIGINT)
-    assert watcher.wait() == 0
-
-
-def test_status_without_a_master():
-    address = f"{LOOPBACK}:{free_port()}"
-    (line,) = run([*CLI, "status", address], status=1).stderr.splitlines()
-    assert address in line

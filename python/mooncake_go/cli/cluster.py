@@ -13,6 +13,9 @@ from . import CommandError
 
 _SHUTDOWN_SECONDS = 10
 
+# A host's certificate seldom names loopback, and its own node may hold the range of ports.
+_DEPLOYMENT_VARIABLES = ("MOONCAKE_GO_TLS", "MC_MIN_RPC_PORT", "MC_MAX_RPC_PORT")
+
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
@@ -31,6 +34,9 @@ def choose_transport(name: str) -> None:
 def local_cluster(
     segment_bytes: int, ssd_path: str = "", **master_flags: object
 ) -> Iterator[Cluster]:
+    """From here on, this process's stores use no TLS either."""
+    for name in [name for name in os.environ if name.startswith(_DEPLOYMENT_VARIABLES)]:
+        del os.environ[name]
     with (
         _daemon("master", **master_flags) as (_, master),
         _daemon(

@@ -1,0 +1,99 @@
+"""A master's HTTP server, reached with the token and the TLS files that a store would use."""
+
+import contextlib
+import http.client
+import os
+import ssl
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import NoReturn
+
+from .. import CommandError
+
+DEFAULT_PORT = 9003
+
+_TIMEOUT_SECONDS = 5
+_OFF = ("0", "f", "false", "n", "no", "off", "disable")  # as the engine reads a switch
+
+
+class MasterAPI:
+    """Asks the master directly: a proxy or a redirect must not see the token."""
+
+    def __init__(self, address: str) -> None:
+        """Takes "host", "host:port" or a URL."""
+        place = address.removeprefix("http://").removeprefix("https://").rstrip("/")
+        self.address = place if ":" in place.rpartition("]")[2] else f"{place}:{DEFAULT_PORT}"
+        self._tls = _tls_context() if address.startswith("https://") or _tls_is_on() else None
+        token = _variable("TOKEN")
+        if token and ("\n" in token or "\r" in token):  # http.client would print it in its refusal.
+            raise CommandError("MOONCAKE_GO_TOKEN has a line break, which HTTP can't carry")
+        self._headers = {"Authorization": b"Bearer " + os.fsencode(token)} if token else {}
+
+    def get(self, path: str) -> bytes:
+        address = self.address
+        try:
+            with contextlib.closing(self._connect()) as connection:
+                connection.request("GET", path, headers=self._headers)
+                response = connection.getresponse()
+                body = response.read()
+        except ssl.SSLError as error:
+            raise CommandError(
+                f"TLS with {address} failed ({error}); "
+                "the MOONCAKE_GO_TLS variables must match here and there"
+            ) from None
+        except (OSError, OverflowError, http.client.HTTPException) as error:
+            raise CommandError(
+                f"no master answers HTTP at {address} ({error}); give its --metrics_port"
+            ) from None
+        if response.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise CommandError(f"{address} refused access; set MOONCAKE_GO_TOKEN to its token")
+        if response.status == HTTPStatus.BAD_REQUEST and b"HTTPS" in body:
+            raise CommandError(f"{address} speaks only TLS; set the MOONCAKE_GO_TLS variables")
+        if response.status != HTTPStatus.OK:
+            raise CommandError(f"{address} answered {response.status} {response.reason}")
+        return body
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if tls := self._tls:
+            return http.client.HTTPSConnection(self.address, timeout=_TIMEOUT_SECONDS, context=tls)
+        return http.client.HTTPConnection(self.address, timeout=_TIMEOUT_SECONDS)
+
+
+def _variable(name: str) -> str | None:
+    return os.environ.get(f"MOONCAKE_GO_{name}", "").strip() or None
+
+
+def _tls_is_on() -> bool:
+    switch = _variable("TLS") or "off"
+    return switch.lower() not in _OFF or any(map(_variable, ("TLS_CERT", "TLS_KEY", "TLS_CA")))
+
+
+def _tls_context() -> ssl.SSLContext:
+    certificate, key, authority = map(_variable, ("TLS_CERT", "TLS_KEY", "TLS_CA"))
+    with _loading(f"the authority {authority}"):
+        context = ssl.create_default_context(cafile=authority)
+    # As in the engine, an intermediate may be the authority, and needs no key usage extension.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if bool(certificate) != bool(key):
+        raise CommandError("MOONCAKE_GO_TLS_CERT and MOONCAKE_GO_TLS_KEY must be set together")
+    if certificate:
+        with _loading(f"the certificate {certificate} with the key {key}"):
+            context.load_cert_chain(certificate, key, password=_refuse_passphrase)
+    return context
+
+
+def _refuse_passphrase() -> NoReturn:
+    raise ValueError("the key has a passphrase")
+
+
+@contextlib.contextmanager
+def _loading(files: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError as error:
+        mismatched = "MISMATCH" in str(error)
+        cause = "they don't match" if mismatched else f"a file is not sound PEM ({error})"
+        raise CommandError(f"can't use {files}: {cause}") from None
+    except (OSError, ValueError) as error:
+        raise CommandError(f"can't use {files}: {error}") from None
