@@ -107,11 +107,20 @@ def test_no_master_listening():
         ({"segment_size": -1}, "-1"),
         ({"segment_size": MIB, "timeout": -1}, "timeout"),
         ({"segment_size": MIB, "protocol": "pigeon"}, "pigeon"),
+        ({"segment_size": MIB, "timeout": float("inf")}, "timeout can't be inf"),
+        ({"master": ""}, "master is empty"),
     ],
 )
 def test_bad_settings(settings, cause):
     with pytest.raises((ValueError, mg.StoreError), match=cause):
         mg.Store(host=LOOPBACK, **settings)
+
+
+def test_a_setting_of_the_wrong_type_is_named():
+    with pytest.raises(TypeError, match="tenant can't be a bytes"):
+        mg.Store(tenant=b"team")
+    with mg.Store(segment_size=np.int64(MIB), timeout=np.float32(5), host=LOOPBACK) as store:
+        assert store.segment_size == MIB
 
 
 def test_an_unknown_flag():

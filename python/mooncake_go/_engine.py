@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import math
+import numbers
 import operator
 import os
 import weakref
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, SupportsIndex
 
 if TYPE_CHECKING:
     from ._native import Handle
@@ -16,11 +18,24 @@ Daemon = Literal["master", "node"]
 _PREFIXES = ("MOONCAKE_", "MC_", "ASCEND_", "HCCL_")
 
 
+def _plain(name: str, value: object) -> object:
+    """Returns a setting as JSON can carry it. The engine checks the rest."""
+    if isinstance(value, str | int | list):
+        return value
+    if isinstance(value, SupportsIndex):  # such as numpy's integers
+        return operator.index(value)
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} can't be a {type(value).__name__}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} can't be {value}")
+    return float(value)
+
+
 def _encode(settings: dict[str, object]) -> str:
-    given = {name: value for name, value in settings.items() if value is not None}
+    given = {name: _plain(name, value) for name, value in settings.items() if value is not None}
     # The Go runtime doesn't see changes to os.environ.
     given["env"] = {k: v for k, v in os.environ.items() if k.startswith(_PREFIXES)}
-    return json.dumps(given, allow_nan=False, default=operator.index)
+    return json.dumps(given)
 
 
 def open_handle(owner: object, role: Daemon | Literal["store"], **settings: object) -> Handle:

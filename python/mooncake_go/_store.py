@@ -37,7 +37,8 @@ class Store:
     other reason is a miss; other calls raise a StoreError.
 
     Args:
-        master: The master's "host:port". Without one, a master runs inside this store.
+        master: The master's "host:port", or "etcd://host:port". Without one,
+            a master runs inside this store.
         segment_size: Memory lent to the pool, in bytes or as text such as "4GB". By default
             none, or 1 GiB with an embedded master.
         host: The "host" or "host:port" at which peers reach that memory.
@@ -70,6 +71,8 @@ class Store:
     ) -> None:
         if master is not None and not isinstance(master, str):
             raise TypeError(f'master must be a "host:port" address, not {type(master).__name__}')
+        if master == "":  # An unset variable must not quietly give each process its own cluster.
+            raise ValueError('master is empty: give a "host:port" address, or None to embed one')
         self._handle = open_handle(
             self,
             "store",
@@ -78,7 +81,7 @@ class Store:
             host=host,
             protocol=protocol,
             devices=devices if devices is None or isinstance(devices, str) else ",".join(devices),
-            ssd_path=None if ssd_path is None else os.fspath(ssd_path),
+            ssd_path=None if ssd_path is None else os.fsdecode(ssd_path),
             tenant=tenant,
             token=token,
             timeout=timeout,

@@ -115,6 +115,13 @@ def test_it_warns_unless_failed_loads_are_recomputed(make_connector, caplog, mon
     assert ("kv_load_failure_policy" in caplog.text) == (policy == "fail")
 
 
+@pytest.mark.parametrize("given", [{}, {"master": None}, {"master": ""}])
+def test_a_blank_master_is_the_variables(store, monkeypatch, given):
+    monkeypatch.setenv("MOONCAKE_MASTER", store.master_address)
+    with Settings.parse(given).open_store(0) as opened:
+        assert opened.master_address == store.master_address
+
+
 def test_priority_is_not_translated_by_default():
     policy = Settings().retention_policy()
     assert [policy.retention(priority) for priority in (-7, 0, 7)] == [0, 0, 0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ..._store import Store
@@ -15,7 +15,7 @@ from .._link import DEFAULT_TIMEOUT_SECONDS, default_master
 class Settings:
     """The connector's settings, which docs/vllm.md explains."""
 
-    master: str = field(default_factory=default_master)
+    master: str | None = None
     segment_size: int | str = 0
     host: str | None = None
     protocol: str | None = None
@@ -46,7 +46,7 @@ class Settings:
 
     def open_store(self, segment_size: int | str) -> Store:
         return Store(
-            self.master,
+            self.master or default_master(),
             segment_size=segment_size,
             host=self.host,
             protocol=self.protocol,
