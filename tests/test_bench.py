@@ -98,7 +98,9 @@ def test_tensors():
     [
         (["--transport=rdma"], 2, "needs the --master"),
         (["--size=1MiB", "--object-size=2MiB"], 2, "more than --size"),
-        (["--size=lots"], 2, "not a multiple of 256"),
+        (["--size=lots"], 2, "must be a size"),
+        (["--size=1000"], 2, "not a multiple of 256"),
+        (["--size=0.5MB"], 2, "more than --size"),
         (["--rounds=0"], 2, "above 0"),
         ([*SMALL, "--device=abacus"], 1, "can't make tensors on abacus"),
         ([*SMALL, f"--master={LOOPBACK}:{free_port()}"], 1, "master"),

@@ -4,6 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
+from .._spelling import parse_size
 from . import CommandError
 
 # A segment is allocated in these units, so only their multiples fill a pool exactly.
@@ -23,8 +24,10 @@ def counts(text: str) -> list[int]:
 
 
 def byte_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+) *(?:([KMG])I?)?B?", text.strip().upper())
-    total = int(match[1]) * 1024 ** " KMG".index(match[2] or " ") if match else 0
+    try:
+        total = parse_size("it", text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
     if not total or total % _GRANULE_BYTES:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a multiple of {_GRANULE_BYTES} bytes, such as 4096 or 32KiB"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ._spelling import SWITCHES, parse_size
+from .._spelling import SWITCHES, parse_size
 
 _DEFAULTS = {
     "local_hostname": "",

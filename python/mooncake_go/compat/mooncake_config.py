@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._spelling import SWITCHES, parse_size
 from ._json_file import Entry, read_object
-from ._spelling import SWITCHES, parse_size
 
 __all__ = [
     "DEFAULT_GLOBAL_SEGMENT_SIZE",
