@@ -44,7 +44,7 @@ class Store:
         host: The "host" or "host:port" at which peers reach that memory.
         protocol: The transport between hosts. On one host, shared memory is used.
         devices: The network devices for that transport.
-        ssd_path: A directory for objects that leave memory.
+        ssd_path: A directory for copies on SSD of what that memory holds.
         tenant: The namespace of this store's keys.
         token: The cluster's secret. By default, MOONCAKE_GO_TOKEN.
         timeout: The seconds that a call may take. By default, 30.
