@@ -19,7 +19,7 @@ PEER := $(CACHE)/mooncake-$(shell { $(PYTHON) -V; cat tests/compat/requirements.
 	| sha256sum | cut -c1-12)
 
 .PHONY: demo etcd install test test-go test-python test-compat test-rdma test-engines
-.PHONY: lint lint-go lint-python format wheel clean
+.PHONY: lint lint-go lint-python format wheel test-wheel clean
 
 demo: install
 	$(BIN)/mooncake-go replay
@@ -69,7 +69,6 @@ BUILD_WHEELS := PATH="$(abspath $(BIN)):$$PATH" CACHE=$(CACHE) wheels/build
 wheel: .venv/.group-wheel
 	$(BUILD_WHEELS) $(ARCHITECTURES)
 
-.PHONY: test-wheel
 test-wheel: test-wheel-x86_64
 
 # test-wheel-aarch64 needs qemu-user.
