@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -48,6 +49,12 @@ def eventually(condition, seconds=20):
     return result
 
 
+def freeze(process):
+    """Returns once every thread of a child has stopped."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 def metric(text, name):
     """Sums a metric over its labels."""
     samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
@@ -58,6 +65,13 @@ def metric(text, name):
 
 def hinted(session_id="", priority=0, **fields):
     return mg.ReplicateConfig(workload_hints=mg.WorkloadHints(session_id, priority), **fields)
+
+
+def compat_store(master, segment_size=0, local_buffer_size=0, **keywords):
+    """Returns a store with Mooncake's API that has joined a cluster."""
+    store, sizes = mg.MooncakeDistributedStore(), (segment_size, local_buffer_size)
+    assert store.setup(LOOPBACK, "P2PHANDSHAKE", *sizes, "tcp", "", master, **keywords) == 0
+    return store
 
 
 def python(source, *args):
@@ -103,10 +117,10 @@ class Cluster:
         assert eventually(lambda: is_listening(self.address) and is_listening(self.http_address))
         return process
 
-    def start_node(self, size="64MB", command=(*CLI, "node")):
+    def start_node(self, size="64MB", *flags, command=(*CLI, "node")):
         before = set(self.nodes())
-        flags = [f"--master_server_address={self.address}", f"--host={LOOPBACK}", "--port=0"]
-        process = self.spawn([*command, *flags, f"--global_segment_size={size}"])
+        place = [f"--master_server_address={self.address}", f"--host={LOOPBACK}", "--port=0"]
+        process = self.spawn([*command, *place, f"--global_segment_size={size}", *flags])
         assert eventually(lambda: set(self.nodes()) - before)
         return process
 

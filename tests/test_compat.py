@@ -7,7 +7,17 @@ import mooncake_go as mg
 from mooncake_go import compat
 from mooncake_go.compat import MooncakeDistributedStore
 from mooncake_go.compat._memory import copy_at
-from support import LOOPBACK, MIB, eventually, free_port, hinted, http_get, python, run
+from support import (
+    LOOPBACK,
+    MIB,
+    compat_store,
+    eventually,
+    free_port,
+    hinted,
+    http_get,
+    python,
+    run,
+)
 
 INVALID, NOT_FOUND, LEASED, STALE = -600, -704, -706, -707
 
@@ -23,8 +33,7 @@ class Memory:
 
 @pytest.fixture
 def old(remote):
-    old = MooncakeDistributedStore()
-    assert old.setup(LOOPBACK, "P2PHANDSHAKE", 0, MIB, "tcp", "", remote.master_address) == 0
+    old = compat_store(remote.master_address, local_buffer_size=MIB)
     yield old
     assert old.close() == 0
 
@@ -85,9 +94,8 @@ def test_setup_takes_lmcaches_spellings(store):
 
 
 def test_setup_can_serve_http(store):
-    old, port = MooncakeDistributedStore(), free_port()
-    arguments = LOOPBACK, "P2PHANDSHAKE", 0, 0, "tcp", "", store.master_address
-    assert old.setup(*arguments, enable_client_http_server=True, client_http_port=port) == 0
+    port = free_port()
+    old = compat_store(store.master_address, enable_client_http_server=True, client_http_port=port)
     assert http_get(f"{LOOPBACK}:{port}", "/health")[0] == 200
     old.close()
 
@@ -117,8 +125,7 @@ def test_engines_can_inspect_setup():
 
 def test_a_dead_master_is_never_a_hit(cluster):
     master = cluster.start_master()
-    old = MooncakeDistributedStore()
-    assert old.setup(LOOPBACK, "P2PHANDSHAKE", 0, 0, "tcp", "", cluster.address) == 0
+    old = compat_store(cluster.address)
     master.kill()
     assert eventually(lambda: old.health_check() == 2)
     assert (old.is_exist("key"), old.get("key"), old.put("key", b"x")) == (0, b"", -900)
@@ -250,8 +257,7 @@ def test_a_put_session_takes_ranges_in_any_order(old, remote):
 
 
 def test_replicas_are_described_and_cleared_by_segment(store):
-    old = MooncakeDistributedStore()
-    assert old.setup(LOOPBACK, "P2PHANDSHAKE", MIB, 0, "tcp", "", store.master_address) == 0
+    old = compat_store(store.master_address, segment_size=MIB)
     old.put("key", b"value", mg.ReplicateConfig(replica_num=2))
     assert old.batch_replica_clear(["key", "absent"], store.name) == ["key"]
     (replica,) = old.get_replica_desc("key")
@@ -265,9 +271,8 @@ def test_replicas_are_described_and_cleared_by_segment(store):
 
 def test_reads_from_an_ssd_are_counted(tmp_path):
     with mg.Master() as master:
-        old = MooncakeDistributedStore()
-        arguments = LOOPBACK, "P2PHANDSHAKE", 4 * MIB, 0, "tcp", "", master.address
-        assert old.setup(*arguments, enable_ssd_offload=True, ssd_offload_path=str(tmp_path)) == 0
+        offload = {"enable_ssd_offload": True, "ssd_offload_path": str(tmp_path)}
+        old = compat_store(master.address, 4 * MIB, **offload)
         keys = [str(i) for i in range(12)]
         assert [old.put(key, bytes(MIB)) for key in keys] == [0] * len(keys)
         assert old.get_offload_rpc_read_count() == 0

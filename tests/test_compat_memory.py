@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mooncake_go import compat
-from support import KIB, LOOPBACK, MIB
+from support import KIB, MIB, compat_store
 
 
 @pytest.fixture
 def old(store):
-    old = compat.MooncakeDistributedStore()
-    assert old.setup(LOOPBACK, "P2PHANDSHAKE", 0, MIB, "tcp", "", store.master_address) == 0
+    old = compat_store(store.master_address, local_buffer_size=MIB)
     yield old
     old.close()
 

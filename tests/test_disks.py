@@ -5,7 +5,7 @@ import random
 import pytest
 
 import mooncake_go as mg
-from support import CLI, KIB, MIB, eventually, hinted, http_get, metric
+from support import KIB, MIB, eventually, hinted, http_get, metric
 from test_ranges import PART, check_ranges_against_slicing
 
 SHORT_LEASES = "--default_kv_lease_ttl=1ms"
@@ -21,7 +21,7 @@ def tiers(store, key):
 
 
 def start_ssd_node(cluster, path, size):
-    return cluster.start_node(size, command=(*CLI, "node", f"--ssd_path={path}"))
+    return cluster.start_node(size, f"--ssd_path={path}")
 
 
 def master_metric(cluster, name):

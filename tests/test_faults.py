@@ -1,12 +1,9 @@
 """Masters and nodes that die, stall, return or refuse."""
 
-import os
-import signal
-
 import pytest
 
 import mooncake_go as mg
-from support import CLI, eventually, hinted, http_get, run
+from support import CLI, eventually, freeze, hinted, http_get, run
 
 
 def test_a_dead_master_gives_misses_and_a_new_one_is_refilled(cluster, transport):
@@ -36,8 +33,7 @@ def test_a_dead_master_gives_misses_and_a_new_one_is_refilled(cluster, transport
 def test_a_silent_master_gives_misses(cluster):
     master = cluster.start_master()
     store = cluster.store(timeout=0.3)
-    master.send_signal(signal.SIGSTOP)
-    os.waitpid(master.pid, os.WUNTRACED)
+    freeze(master)
     assert store.get("key") is None
     assert store.exists("key") is False
     with pytest.raises((mg.DeadlineError, mg.UnreachableError)):

@@ -1,7 +1,6 @@
 """The store inside someone else's process: threads, fork, signals and exit."""
 
 import contextlib
-import os
 import random
 import signal
 import subprocess
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import mooncake_go as mg
-from support import KIB, LOOPBACK, eventually, is_listening, python, run
+from support import KIB, LOOPBACK, eventually, freeze, is_listening, python, run
 
 
 def test_threads_share_a_store(remote):
@@ -42,8 +41,7 @@ def test_a_call_holds_what_it_borrows(cluster):
             return False
         return True
 
-    master.send_signal(signal.SIGSTOP)
-    os.waitpid(master.pid, os.WUNTRACED)
+    freeze(master)
     with ThreadPoolExecutor(1) as thread:
         put = thread.submit(store.batch_put, keys, values)
         assert eventually(is_borrowed)  # This thread runs, so the call has released the GIL.
@@ -190,6 +188,5 @@ def test_a_signal_ends_a_blocked_call(cluster, call, handler, outcome):
         python(script, cluster.address), stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     assert client.stdout.readline() == "connected\n"
-    master.send_signal(signal.SIGSTOP)
-    os.waitpid(master.pid, os.WUNTRACED)
+    freeze(master)
     assert client.communicate("\n", timeout=20)[0] == f"{outcome}\n"

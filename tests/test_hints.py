@@ -3,7 +3,7 @@ import ctypes
 import pytest
 
 import mooncake_go as mg
-from support import LOOPBACK, hinted
+from support import compat_store, hinted
 
 VALUE = ctypes.create_string_buffer(b"value", 5)
 AT = ctypes.addressof(VALUE)
@@ -32,8 +32,7 @@ WRITES = {
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 def test_the_first_write_fixes_the_hints(store, write):
-    old = mg.MooncakeDistributedStore()
-    assert old.setup(LOOPBACK, "P2PHANDSHAKE", 0, 0, "tcp", "", store.master_address) == 0
+    old = compat_store(store.master_address)
     write(store, old, hinted("chat-17", -5, group_ids=["group"], token_counts=[64]))
     write(store, old, hinted("another", 9))
     old.close()

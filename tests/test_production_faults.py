@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import mooncake_go as mg
-from support import KIB, LOOPBACK, MIB, eventually, http_get, metric, python
+from support import KIB, LOOPBACK, MIB, eventually, freeze, http_get, metric, python
 
 BLOCK = bytes(4 * KIB)
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -23,11 +23,6 @@ PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
 def value_of(key, size):
     return (f"{key}|".encode() * (size // len(key) + 1))[:size]
-
-
-def freeze(process):
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
 
 
 def test_another_process_reads_each_value_as_soon_as_its_put_returns(cluster, remote):

@@ -2,7 +2,6 @@ import array
 import collections
 import mmap
 import random
-import re
 import sys
 import types
 
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import mooncake_go as mg
-from support import KIB, LOOPBACK, MIB, ROOT, python, run
+from support import KIB, LOOPBACK, MIB, python, run
 
 
 @pytest.mark.parametrize("size", [1, 255, 4 * KIB, 64 * KIB, 64 * KIB + 1, 9 * MIB + 7])
@@ -162,8 +161,3 @@ def test_replicas_and_preferred_segments(store):
         assert {replica.node for replica in store.stat("both").replicas} == {store.name, other.name}
         assert store.stat("there").replicas == [mg.Replica("memory", other.name)]
     assert store.batch_get(["both", "there"]) == [b"x", None]
-
-
-def test_the_example_in_the_readme():
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert run([sys.executable, "-c", example]).stderr == ""

@@ -7,7 +7,7 @@ import pytest
 
 import mooncake_go as mg
 from mooncake_go.compat._transfer_engine import TransferEngine, regions_of
-from support import CLI, LOOPBACK, python, run
+from support import CLI, LOOPBACK, compat_store, python, run
 
 THEIR_ENGINE = """
     SUPPORT_CUDA = True
@@ -85,8 +85,8 @@ def test_registration():
 
 def test_a_store_reads_into_memory_registered_on_its_engine(store):
     store.put("key", b"0123456789")
-    engine, client = TransferEngine(), mg.MooncakeDistributedStore()
-    client.setup(LOOPBACK, "P2PHANDSHAKE", 0, 0, "tcp", "", store.master_address, engine)
+    engine = TransferEngine()
+    client = compat_store(store.master_address, engine=engine)
     buffer = ctypes.create_string_buffer(4)
     engine.register_memory(ctypes.addressof(buffer), 4)
     result = client.get_into_ranges(
