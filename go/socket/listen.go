@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"net"
@@ -37,7 +38,9 @@ func descriptorShare(limit, parts int) int {
 
 // Listen is net.Listen for sockets that forked children don't inherit.
 func Listen(network, address string) (net.Listener, error) {
-	inner, err := net.Listen(network, address)
+	config := net.ListenConfig{Control: tune}
+	config.SetMultipathTCP(false) // it refuses some of TCP's options
+	inner, err := config.Listen(context.Background(), network, address)
 	if err != nil {
 		return nil, object.Errorf(object.Invalid, "%w", err)
 	}
@@ -123,12 +126,15 @@ func Serve(network, address string, handle func(*Conn)) (*Server, error) {
 func (s *Server) Address() string { return s.listener.Addr().String() }
 
 func (s *Server) accept(handle func(*Conn)) {
+	var complaints guest.Throttle
 	for {
 		conn, err := s.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			slog.Warn("can't accept a connection", "address", s.Address(), "cause", err)
+			if complaints.Allow() {
+				slog.Warn("can't accept a connection", "address", s.Address(), "cause", err)
+			}
 			time.Sleep(guest.PollInterval) // out of descriptors, most likely
 			continue
 		}

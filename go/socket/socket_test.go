@@ -125,3 +125,17 @@ func TestATrickleDoesNotOutlastTheDeadline(t *testing.T) {
 	_, err = c.Next(1 << 20)
 	require.ErrorIs(t, err, object.Timeout)
 }
+
+func TestNeitherEndOfAConnectionPaces(t *testing.T) {
+	accepted := make(chan string, 1)
+	s, err := Serve("tcp", "127.0.0.1:0", func(c *Conn) { accepted <- congestionControl(c.fd) })
+	require.NoError(t, err)
+	defer s.Close()
+	c, err := Dial(t.Context(), guest.After(time.Minute), "tcp", s.Address())
+	require.NoError(t, err)
+	defer c.Close()
+	for _, name := range []string{congestionControl(c.fd), <-accepted} {
+		require.NotEmpty(t, name)
+		require.NotContains(t, name, "bbr")
+	}
+}
