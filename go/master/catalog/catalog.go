@@ -104,6 +104,8 @@ type Catalog struct {
 	ready      []*Node // those that take writes
 	membership uint64
 	quietAt    Instant // when the locations of nodes out of reach have lapsed
+	losses     uint64  // of nodes that may not have erased their stamps
+	lossLapses lapses
 	shared     sharedTier
 
 	capacity uint64 // of the live nodes' memory

@@ -311,3 +311,31 @@ func playRandomHistory(t *testing.T, random *rand.Rand) {
 		}
 	}
 }
+
+func TestALongRemovalOutwaitsLocationsGivenOutDuringIt(t *testing.T) {
+	w := newWorld(t, nil)
+	w.addNode(10, wire.NodeStatus{})
+	w.fill("k", 1)
+	w.settle()
+	began := w.now // the node is silent from here
+	w.advance(3 * time.Second)
+	require.NotZero(t, w.lookup("k0", true).Size) // before the scan reaches the key
+	_, barrier, err := w.RemoveMatching(began, object.DefaultTenant, "k", true)
+	require.NoError(t, err)
+	require.False(t, w.Passed(w.now, barrier))
+}
+
+func TestARemovalOutwaitsLocationsGivenOutWhileALossWasOnItsWay(t *testing.T) {
+	w := newWorld(t, nil)
+	n := w.addNode(10, wire.NodeStatus{})
+	w.fill("k", 1)
+	w.settle()
+	noticed := w.now
+	w.advance(3 * time.Second)
+	require.NotZero(t, w.lookup("k0", true).Size)
+	w.Leave(noticed, n.Node)
+	_, barrier, err := w.Remove(w.now, &wire.Remove{Tenant: object.DefaultTenant, Keys: []string{"k0"}, Force: true})
+	require.NoError(t, err)
+	require.False(t, w.Passed(w.now, barrier))
+	require.True(t, w.Passed(w.now.Add(lapse), barrier))
+}

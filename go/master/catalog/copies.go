@@ -107,7 +107,7 @@ func (c *Catalog) Advance(now Instant, p *Copy) error {
 	}
 	if p.source != nil && p.source.alive && c.dropReplicas(now, id, func(r *replica) bool { return r.node == p.source.slot }) {
 		if held, _ := c.tiers(e); !held.has(object.SSD) && !c.config.OffloadOnEvict {
-			c.offload(now, e, wire.Offload)
+			c.offload(e, wire.Offload)
 		}
 	}
 	return nil

@@ -108,7 +108,7 @@ func (c *Catalog) protectedUntil(now Instant, id slab.ID) Instant {
 func (c *Catalog) evict(now Instant, id slab.ID) {
 	e := c.objects.At(id)
 	if held, _ := c.tiers(e); !held.has(object.SSD) {
-		c.offload(now, e, wire.OffloadNow)
+		c.offload(e, wire.OffloadNow)
 	}
 	if _, copying := c.tiers(e); copying != 0 {
 		c.setState(id, leaving, 0)
@@ -126,7 +126,7 @@ func (c *Catalog) freeMemory(now Instant, id slab.ID) {
 	}
 	c.forgetReplicas(now, id, func(r *replica) bool {
 		if r.tier == object.Memory {
-			c.nodes[r.node].command(now, e.version, wire.Evict)
+			c.nodes[r.node].command(e.version, wire.Evict)
 		}
 		return r.tier == object.Memory
 	})

@@ -155,12 +155,15 @@ func (c *Catalog) inheritRules(rules *Rules) error {
 		}
 		c.patterns = append(c.patterns, compiled)
 	}
+	for name := range c.quotaEdits { // those that the rules lack have been overridden since
+		c.tenantsByName[name].quota = c.config.Quotas[name]
+	}
+	clear(c.quotaEdits)
 	for name, edit := range rules.Quotas {
 		t, err := c.tenant(name)
 		if err != nil {
 			return err
 		}
-		delete(c.quotaEdits, name)
 		if t.quota = c.config.Quotas[name]; t.quota == edit.Configured {
 			t.quota, c.quotaEdits[name] = edit.Set, edit
 		}

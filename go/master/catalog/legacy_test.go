@@ -161,3 +161,20 @@ func TestReplayingOutdatedPatternsRaisesNoHorizon(t *testing.T) {
 	require.Zero(t, w.tombstones.horizon)
 	require.Len(t, w.patterns, 1)
 }
+
+func TestAQuotaEditThatWasOverriddenStaysGone(t *testing.T) {
+	w := newWorld(t, func(c *Config) { c.Quotas = map[string]uint64{"a": 1} })
+	require.NoError(t, w.SetQuota("a", 2))
+	var journal []*Part
+	for _, configured := range []uint64{3, 1} {
+		part, _ := w.Unsaved(Bookmark{})
+		journal = append(journal, part)
+		config := w.config
+		config.Quotas = map[string]uint64{"a": configured}
+		w.restart(config)
+		for _, part := range journal {
+			require.NoError(t, w.Inherit(w.now, part))
+		}
+		require.Equal(t, configured, w.tenantsByName["a"].quota)
+	}
+}

@@ -18,7 +18,8 @@ type Node struct {
 	alive    bool
 	refilled bool
 	draining bool
-	ready    bool // among Catalog.ready
+	ready    bool   // among Catalog.ready
+	loss     uint64 // its number among Catalog.losses, or 0
 	heardAt  Instant
 	movedAt  Instant // when its disks last made progress, or had none to make
 	status   wire.NodeStatus
@@ -146,13 +147,14 @@ func (c *Catalog) leave(now Instant, n *Node, erased bool) {
 	if erased {
 		n.erased = n.erasures
 	} else {
-		c.quietAt = now.Add(lapse)
+		c.losses++
+		n.loss, c.quietAt = c.losses, max(c.quietAt, now.Add(lapse))
 	}
 	c.memory.subtract(n.memory)
 	c.updateReady(n)
 	c.resize(c.capacity - n.capacity)
 	c.sweeps++
-	c.appointKeeper(now)
+	c.appointKeeper()
 	n.close()
 	c.announce()
 }
@@ -161,6 +163,7 @@ func (c *Catalog) leave(now Instant, n *Node, erased bool) {
 func (c *Catalog) Sweep(now Instant, n *Node) {
 	c.lock()
 	defer c.mu.Unlock()
+	c.lossLapses.of(n.loss, now) // so that a much later removal need not wait
 	c.sweep(now, n.empty)
 	c.nodes[n.slot] = nil
 }
@@ -195,7 +198,7 @@ func (c *Catalog) Hear(now Instant, n *Node, news *wire.News) error {
 	if news.Leaving {
 		c.leave(now, n, true)
 	}
-	c.appointKeeper(now)
+	c.appointKeeper()
 	c.announce()
 	return nil
 }
@@ -208,7 +211,7 @@ func (c *Catalog) change(now Instant, n *Node, change wire.Change, meta *object.
 	}
 	t, err := c.tenant(meta.Tenant)
 	if err != nil {
-		c.order(now, n, meta.Version, change.Tier)
+		c.order(n, meta.Version, change.Tier)
 		return
 	}
 	name := t.name(meta.Key)
@@ -228,7 +231,7 @@ func (c *Catalog) change(now Instant, n *Node, change wire.Change, meta *object.
 	}
 	if !unheardOf || c.removed(t, meta.Key, meta.Version) || c.removedByPattern(holder, meta) ||
 		id != slab.None && !c.supersedes(meta.Version, id) {
-		c.order(now, n, meta.Version, change.Tier)
+		c.order(n, meta.Version, change.Tier)
 		return
 	}
 	if id != slab.None {

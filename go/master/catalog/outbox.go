@@ -16,7 +16,7 @@ type outbox struct {
 	erasures      uint64 // ordered
 	erased        uint64 // of those, acknowledged
 	taken         uint64 // of those, sent
-	lastErasureAt Instant
+	erasureLapses lapses
 }
 
 // Wake is ready when there are commands to take, and closed once the node has left.
@@ -34,7 +34,7 @@ func (o *outbox) close() {
 	close(o.wake)
 }
 
-func (o *outbox) command(now Instant, version object.Version, action wire.Action) {
+func (o *outbox) command(version object.Version, action wire.Action) {
 	if o.closed {
 		return
 	}
@@ -42,14 +42,14 @@ func (o *outbox) command(now Instant, version object.Version, action wire.Action
 		o.signal()
 	}
 	if action == wire.Drop || action == wire.Evict || action == wire.Unpublish {
-		o.erasures, o.lastErasureAt = o.erasures+1, now
+		o.erasures++
 	}
 }
 
 // describe is command for an action that takes the object's encoded Meta.
 func (o *outbox) describe(action wire.Action, version object.Version, meta string) {
 	o.metas = append(o.metas, meta)
-	o.command(0, version, action)
+	o.command(version, action)
 }
 
 func encode(meta *object.Meta) string {

@@ -217,7 +217,7 @@ func (c *Catalog) commit(now Instant, b *Batch, i int, nodes []*Node, stamps []o
 	}
 	for j, n := range nodes {
 		if !keep || stamps[j] == 0 {
-			n.command(now, meta.Version, wire.Drop)
+			n.command(meta.Version, wire.Drop)
 		}
 	}
 	if !keep {

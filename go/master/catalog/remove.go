@@ -1,17 +1,11 @@
 package catalog
 
 import (
-	"time"
-
 	"mooncake_go/go/index"
 	"mooncake_go/go/object"
 	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
-
-// lapse is how long clients may keep a location, with room for clocks that
-// run at different rates.
-const lapse = wire.KeepLocations + 100*time.Millisecond
 
 // Remove removes keys. It is done once the Barrier has been passed.
 func (c *Catalog) Remove(now Instant, request *wire.Remove) ([]object.Code, *Barrier, error) {
@@ -60,43 +54,4 @@ func (c *Catalog) RemoveAll(now Instant, tenantName string) (count uint64, barri
 		return c.barrier()
 	})
 	return count, barrier, err
-}
-
-// A Barrier is what a removal waits for before it returns: every erasure
-// ordered so far, since the key may have been evicted a moment earlier and its
-// stamp still be there for a client that has kept its location.
-type Barrier struct {
-	erasures   []erasures
-	quietAt    Instant
-	publishing *Batch
-}
-
-type erasures struct {
-	node     *Node
-	count    uint64
-	lapsesAt Instant
-}
-
-func (c *Catalog) barrier() *Barrier {
-	b := &Barrier{quietAt: c.quietAt}
-	for n := range c.liveNodes {
-		if n.erased < n.erasures {
-			b.erasures = append(b.erasures, erasures{n, n.erasures, n.lastErasureAt.Add(lapse)})
-		}
-	}
-	return b
-}
-
-// Passed reports whether no read can still give what was removed before b.
-func (c *Catalog) Passed(now Instant, b *Barrier) bool {
-	c.lock()
-	defer c.mu.Unlock()
-	for _, e := range b.erasures {
-		n := e.node
-		away := !n.alive || now >= n.heardAt.Add(lapse)
-		if n.erased < e.count && (!away || now < e.lapsesAt) {
-			return false
-		}
-	}
-	return now >= b.quietAt && (b.publishing == nil || c.published(now, b.publishing))
 }

@@ -170,22 +170,22 @@ func (c *Catalog) dropReplicas(now Instant, id slab.ID, doomed func(*replica) bo
 		if !doomed(r) {
 			return false
 		}
-		c.order(now, c.nodes[r.node], e.version, r.tier)
+		c.order(c.nodes[r.node], e.version, r.tier)
 		if writer := c.nodes[r.node]; r.copying.has(object.DFS) && writer.alive {
-			writer.command(now, e.version, wire.Unpublish)
+			writer.command(e.version, wire.Unpublish)
 		} else if r.copying.has(object.DFS) { // it may have made the file, and died before it could say
-			c.order(now, writer, e.version, object.DFS)
+			c.order(writer, e.version, object.DFS)
 		}
 		return true
 	})
 }
 
 // order has a node erase all that it holds or is making of a version.
-func (c *Catalog) order(now Instant, n *Node, version object.Version, tier object.Tier) {
+func (c *Catalog) order(n *Node, version object.Version, tier object.Tier) {
 	if tier != object.DFS {
-		n.command(now, version, wire.Drop)
+		n.command(version, wire.Drop)
 	} else if c.shared.keeper != nil { // else the next keeper's inventory turns it up
-		c.shared.keeper.command(now, version, wire.Unpublish)
+		c.shared.keeper.command(version, wire.Unpublish)
 	}
 }
 

@@ -31,7 +31,7 @@ func (c *Catalog) openSharedTier() (err error) {
 	return err
 }
 
-func (c *Catalog) appointKeeper(now Instant) {
+func (c *Catalog) appointKeeper() {
 	able := func(n *Node) bool { return n != nil && n.alive && n.status.SharedCapacity > 0 }
 	if c.config.SharedDir == "" || able(c.shared.keeper) {
 		return
@@ -41,7 +41,7 @@ func (c *Catalog) appointKeeper(now Instant) {
 		if able(n) {
 			c.shared.keeper = n
 			c.shared.order.Resize(c.sharedQuota())
-			n.command(now, object.Version{}, wire.Adopt)
+			n.command(object.Version{}, wire.Adopt)
 			return
 		}
 	}
@@ -70,10 +70,10 @@ func (c *Catalog) publish(now Instant, id slab.ID) {
 				if victim == slab.None || c.shared.used+c.shared.arriving <= c.sharedQuota() {
 					break
 				}
-				c.order(now, files, c.objects.At(victim).version, object.DFS)
+				c.order(files, c.objects.At(victim).version, object.DFS)
 				c.loseReplica(now, victim, files, object.DFS)
 			}
-			n.command(now, e.version, wire.Publish)
+			n.command(e.version, wire.Publish)
 			return
 		}
 	}

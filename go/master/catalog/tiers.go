@@ -9,13 +9,13 @@ import (
 // copyAfterPut starts the copies that a new object gets without being asked.
 func (c *Catalog) copyAfterPut(now Instant, id slab.ID) {
 	if !c.config.OffloadOnEvict {
-		c.offload(now, c.objects.At(id), wire.Offload)
+		c.offload(c.objects.At(id), wire.Offload)
 	}
 	c.publish(now, id)
 }
 
 // offload has one holder copy an object to its SSD, if any has one.
-func (c *Catalog) offload(now Instant, e *entry, haste wire.Action) {
+func (c *Catalog) offload(e *entry, haste wire.Action) {
 	var source *replica
 	for r := range c.replicas(e) {
 		if n := c.nodes[r.node]; r.copying.has(object.SSD) ||
@@ -25,7 +25,7 @@ func (c *Catalog) offload(now Instant, e *entry, haste wire.Action) {
 	}
 	if source != nil && !c.config.NoOffload {
 		c.setCopying(e, source, object.SSD, true)
-		c.nodes[source.node].command(now, e.version, haste)
+		c.nodes[source.node].command(e.version, haste)
 	}
 }
 
@@ -121,7 +121,7 @@ func (c *Catalog) changeKnown(now Instant, id slab.ID, n, holder *Node, change w
 	case expected:
 		c.addReplica(id, holder, change.Tier, change.Stamp)
 	default: // it has been dropped meanwhile, or what it was copied from has
-		c.order(now, n, e.version, change.Tier)
+		c.order(n, e.version, change.Tier)
 	}
 	if _, copying := c.tiers(e); e.state == leaving && copying == 0 && c.protectedUntil(now, id) <= now {
 		c.freeMemory(now, id)
