@@ -55,5 +55,5 @@ func mooncake_go_unmount(call *C.mooncake_go_call, handle C.mooncake_go_handle, 
 
 //export mooncake_go_unmount_ssd
 func mooncake_go_unmount_ssd(call *C.mooncake_go_call, handle C.mooncake_go_handle, grace C.uint64_t) C.int32_t {
-	return withStore(call, handle, func(s *store.Store) error { return s.UnmountSSD(milliseconds(grace)) })
+	return withStore(call, handle, func(s *store.Store) error { return s.UnmountSSD(interruptOf(call), milliseconds(grace)) })
 }

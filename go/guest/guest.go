@@ -34,6 +34,21 @@ func Contain(name string, fn func() error) (err error) {
 	return fn()
 }
 
+// Await runs work that can't be cancelled, such as I/O on a disk that may hang.
+// If d ends first it returns why, and leaves work running.
+func Await(d Deadline, name string, work func() error) error {
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = Contain(name, work)
+	}()
+	if ended := d.Wait(done); ended != nil {
+		return ended
+	}
+	return err
+}
+
 // A Group is a set of goroutines that can be waited for.
 type Group struct {
 	running sync.WaitGroup

@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -94,11 +95,8 @@ func (l *link) erase() {
 // deleteFiles gives up a disk that fails or hangs, or every later removal would wait for it too.
 func (l *link) deleteFiles(job erasure) error {
 	if ssd := l.ssd.Load(); ssd != nil && len(job.stored) > 0 {
-		if err := l.withPatience(func() error { return ssd.Delete(job.stored) }); err != nil {
-			if l.ssd.CompareAndSwap(ssd, nil) {
-				l.linking.Go("closing an SSD", func() { closeSSD(ssd) })
-			}
-			return fmt.Errorf("the SSD tier is off until the node restarts: %w", err)
+		if err := l.changeSSD(ssd, func() error { return ssd.Delete(job.stored) }); err != nil {
+			return err
 		}
 	}
 	if len(job.published) > 0 && l.shared != nil {
@@ -111,12 +109,10 @@ func (l *link) deleteFiles(job erasure) error {
 }
 
 func (n *Node) withPatience(work func() error) error {
-	patience, done := cmp.Or(n.config.DiskPatience, defaultDiskPatience), make(chan error, 1)
-	go func() { done <- guest.Contain("a deletion", work) }()
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(patience):
+	patience := cmp.Or(n.config.DiskPatience, defaultDiskPatience)
+	err := guest.Await(guest.After(patience), "a deletion", work)
+	if errors.Is(err, object.Timeout) {
 		return object.Errorf(object.Timeout, "a deletion has taken %s", patience)
 	}
+	return err
 }

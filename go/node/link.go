@@ -121,7 +121,7 @@ func (l *link) discard() {
 	slog.Warn("discarding all objects: the node was away for longer than the master remembers removals", "node", l.Name())
 	l.memory.clear()
 	if ssd != nil {
-		if err := ssd.Clear(); err != nil {
+		if err := l.changeSSD(ssd, ssd.Clear); err != nil {
 			slog.Error("can't clear the SSD tier", "node", l.Name(), "cause", err)
 		}
 	}

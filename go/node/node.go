@@ -54,6 +54,8 @@ type Node struct {
 	service transport.Service
 	servers []*socket.Server
 
+	openedSSD *bucket.Store // ssd, even once it is detached or given up
+
 	// Only the goroutine that keeps the link touches these two.
 	epoch  uint64
 	synced object.Version

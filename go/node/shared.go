@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,16 +21,21 @@ type sharedDir struct {
 	complaints guest.Throttle
 }
 
+// mountPatience is how long a hung mount may hold back a node's first heartbeat.
+const mountPatience = 5 * time.Second
+
 func openSharedDir(path string) *sharedDir {
 	if path == "" {
 		return nil
 	}
-	// Not MkdirAll: where the parent is missing, the filesystem isn't mounted.
-	err := os.Mkdir(path, 0o777)
 	var stat unix.Statfs_t
-	if err == nil || errors.Is(err, fs.ErrExist) {
-		err = errors.Join(unix.Access(path, unix.W_OK), unix.Statfs(path, &stat))
-	}
+	err := guest.Await(guest.After(mountPatience), "opening the shared filesystem", func() error {
+		// Not MkdirAll: where the parent is missing, the filesystem isn't mounted.
+		if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		return errors.Join(unix.Access(path, unix.W_OK), unix.Statfs(path, &stat))
+	})
 	if err != nil {
 		slog.Warn("this node can't use the shared filesystem", "path", path, "cause", err)
 		return nil

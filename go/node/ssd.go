@@ -1,9 +1,11 @@
 package node
 
 import (
+	"fmt"
 	"log/slog"
 
 	"mooncake_go/go/bucket"
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/slab"
 	"mooncake_go/go/transport"
@@ -21,6 +23,7 @@ func (n *Node) openSSD() error {
 	if err != nil {
 		return err
 	}
+	n.openedSSD = ssd
 	n.ssd.Store(ssd)
 	n.epoch, n.synced = ssd.HighestEpoch(), ssd.Synced()
 	return nil
@@ -35,24 +38,39 @@ func closeSSD(ssd *bucket.Store) {
 // closeDisks finishes the copies that are due, and reports whether all have ended.
 func (n *Node) closeDisks() bool {
 	idle := n.copiers.close()
-	if ssd := n.ssd.Load(); ssd != nil {
-		closeSSD(ssd)
+	if n.openedSSD != nil { // one that is being detached may still be copying, too
+		closeSSD(n.openedSSD)
 	}
 	return idle
 }
 
-// DetachSSD takes the node's SSD, if it has one, out of the pool. Its files stay.
-func (n *Node) DetachSSD() error {
+// DetachSSD takes the node's SSD, if it has one, out of the pool. Its files
+// stay. If d ends first, the work goes on in the background.
+func (n *Node) DetachSSD(d guest.Deadline) error {
 	ssd := n.ssd.Swap(nil)
 	if ssd == nil {
 		return nil
 	}
-	defer closeSSD(ssd)
-	ssd.Flush()
-	return ssd.Inventory(func(metas []string) error {
-		n.news.lost(object.SSD, metas...)
-		return nil
+	return guest.Await(d, "detaching an SSD", func() error {
+		defer closeSSD(ssd)
+		ssd.Flush()
+		return ssd.Inventory(func(metas []string) error {
+			n.news.lost(object.SSD, metas...)
+			return nil
+		})
 	})
+}
+
+// changeSSD gives up a disk that fails or hangs in a deletion, or every later one would wait for it too.
+func (n *Node) changeSSD(ssd *bucket.Store, change func() error) error {
+	err := n.withPatience(change)
+	if err == nil {
+		return nil
+	}
+	if n.ssd.CompareAndSwap(ssd, nil) {
+		n.linking.Go("closing an SSD", func() { closeSSD(ssd) })
+	}
+	return fmt.Errorf("the SSD tier is off until the node restarts: %w", err)
 }
 
 // lend returns an object for a disk to copy, if it is in memory.

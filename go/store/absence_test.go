@@ -101,3 +101,24 @@ func TestAPutWhoseReplyIsLostIsNotWrittenAgain(t *testing.T) {
 	require.ErrorIs(t, put(writer, "k", []byte("value"), wire.PutOptions{}), wire.ErrInDoubt)
 	require.False(t, remover.reads("k", nil))
 }
+
+func TestDetachingADiskThatHangsEndsByItsDeadline(t *testing.T) {
+	var hangs atomic.Bool
+	mended := make(chan struct{})
+	m := startMaster(t)
+	n := startNode(t, node.Config{Master: wire.Endpoint{Address: m.Address()}, SSD: &bucket.Config{
+		Dir: t.TempDir(), QuotaBytes: 1 << 30,
+		FS: errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if hangs.Load() && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+				<-mended
+			}
+			return nil
+		})),
+	}})
+	defer close(mended)
+	hangs.Store(true)
+	u := connect(t, m, Settings{})
+	u.put("k", []byte("kept"))
+	require.ErrorIs(t, n.DetachSSD(guest.After(100*time.Millisecond)), object.Timeout)
+	require.True(t, u.reads("k", []byte("kept")))
+}
