@@ -59,7 +59,8 @@ type writing struct {
 }
 
 // check returns the indexes of the puts that are worth sending.
-func (w *writing) check() (queue []int, _ error) {
+func (w *writing) check() ([]int, error) {
+	queue := make([]int, 0, len(w.puts))
 	for i := range w.puts {
 		p := &w.puts[i]
 		p.Err = cmp.Or(object.CheckKey(p.Key), object.CheckSize(p.size), object.CheckLabel("group id", p.Group))

@@ -1,6 +1,10 @@
 package index
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"mooncake_go/go/slab"
+)
 
 const (
 	chunkBytes = 1 << 16
@@ -17,7 +21,8 @@ type span struct {
 // An arena keeps short texts in large chunks. Freed room is reused by texts of
 // about the same length, which suits keys: an engine's are all alike.
 type arena struct {
-	chunks []*[chunkBytes]byte
+	chunks [][]byte // slices: indexing through a pointer would load the chunk's start too
+	memory slab.Memory
 	used   int    // of the last chunk
 	free   []span // by size class, each the head of a list kept in the freed bytes
 }
@@ -38,7 +43,7 @@ func (a *arena) allocate(length int) span {
 		return s
 	}
 	if len(a.chunks) == 0 || a.used+class*classBytes > chunkBytes {
-		a.chunks, a.used = append(a.chunks, new([chunkBytes]byte)), 0
+		a.chunks, a.used = append(a.chunks, slab.Take[[chunkBytes]byte](&a.memory)[:]), 0
 	}
 	s := span{uint32(len(a.chunks) - 1), uint16(a.used), uint16(length)}
 	a.used += class * classBytes

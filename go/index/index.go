@@ -4,7 +4,6 @@ package index
 
 import (
 	"encoding/binary"
-	"unsafe"
 
 	"mooncake_go/go/slab"
 )
@@ -17,9 +16,6 @@ const (
 
 // MaxTextBytes bounds the text of a name.
 const MaxTextBytes = chunkBytes / 2
-
-// WarmBatch is how many hashes one Warm takes.
-const WarmBatch = 64
 
 // A Name is a text within a scope, and a well-mixed hash of both.
 type Name struct {
@@ -34,7 +30,6 @@ type Table[T any] struct {
 	shards [1 << shardBits]shard
 	rows   slab.Pool[row[T]]
 	texts  arena
-	warmth byte // keeps the compiler from dropping Warm's loads
 }
 
 type row[T any] struct {
@@ -77,40 +72,6 @@ func (t *Table[T]) FindFunc(hash uint64, matches func(slab.ID) bool) slab.ID {
 		}
 	}
 	return slab.None
-}
-
-// Warm brings into the CPU's cache what finding these hashes will read. One
-// Find waits for memory three times in a row; here many wait side by side.
-// It returns the IDs that it has touched, in scratch.
-func (t *Table[T]) Warm(scratch *[WarmBatch]slab.ID, hashes []uint64) []slab.ID {
-	var homes [WarmBatch]slot
-	hashes = hashes[:min(len(hashes), WarmBatch)]
-	for i, hash := range hashes {
-		if s := t.shardOf(hash); s.count > 0 {
-			homes[i] = s.slots[uint32(hash)&uint32(len(s.slots)-1)]
-		}
-	}
-	found := scratch[:0]
-	for i, hash := range hashes {
-		s, entry := t.shardOf(hash), homes[i]
-		for at := uint32(hash) + 1; entry.id != slab.None && entry.tag != uint32(hash); at++ {
-			entry = s.slots[at&uint32(len(s.slots)-1)]
-		}
-		if entry.id != slab.None {
-			found = append(found, entry.id)
-		}
-	}
-	var texts [WarmBatch]span
-	for i, id := range found {
-		r := t.rows.At(id)
-		texts[i] = r.text
-		t.warmth += *(*byte)(unsafe.Add(unsafe.Pointer(r), unsafe.Sizeof(*r)-1))
-	}
-	for _, text := range texts[:len(found)] {
-		bytes := t.texts.bytes(text)
-		t.warmth += bytes[0] + bytes[len(bytes)/2] + bytes[len(bytes)-1]
-	}
-	return found
 }
 
 // Add adds name, which must be absent, with a zero record.

@@ -34,3 +34,24 @@ func TestATableActsAsAMap(t *testing.T) {
 	require.Equal(t, len(model), table.Len())
 	require.Less(t, len(table.texts.chunks), 4, "freed text is reused")
 }
+
+func TestALookaheadOutlastsChangesToItsTable(t *testing.T) {
+	random := rand.New(rand.NewPCG(2, 2))
+	var table Table[int]
+	names, hashes := make([]Name, 5000), make([]uint64, 5000)
+	for i := range names {
+		hashes[i] = random.Uint64()
+		names[i] = Name{Hash: hashes[i], Text: strconv.Itoa(i)}
+		table.Add(names[i])
+	}
+	ahead, foreseen := table.Lookahead(hashes), 0
+	for i := range names {
+		if coming := ahead.Step(); coming == slab.ID(i+stride+1) {
+			foreseen++
+		}
+		if id := table.Find(names[min(i+random.IntN(5*stride), len(names)-1)]); id != slab.None {
+			table.Delete(id)
+		}
+	}
+	require.Greater(t, foreseen, len(names)/3)
+}

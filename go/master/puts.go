@@ -35,6 +35,7 @@ func (m *reign) servePut(c *wire.Conn) error {
 	if err != nil || batch == nil {
 		return err
 	}
+	m.catalog.Prepare(batch)
 	c.SetReadDeadline(time.Now().Add(min(request.Timeout, maxWriteTime) + time.Second))
 	defer c.SetReadDeadline(time.Time{})
 	kind, err := c.ReadFrame()

@@ -18,16 +18,20 @@ const fetchTimeout = 5 * time.Minute
 func (n *Node) fetch(version object.Version, encoded string, source wire.Replica) {
 	m, encoded := n.memory, strings.Clone(encoded)
 	meta, err := object.ParseMeta(encoded)
+	if err != nil {
+		n.news.lost(object.Memory, encoded)
+		return
+	}
 	m.mu.Lock()
-	begun := err == nil && m.begin(version)
+	w := m.begin(version)
 	m.mu.Unlock()
-	if !begun {
+	if w == nil {
 		n.news.lost(object.Memory, encoded)
 		return
 	}
 	n.copiers.add(func() {
 		m.mu.Lock()
-		stamp, _ := m.allocate(guest.After(roomPatience), version, meta.Size)
+		stamp, _ := m.allocate(guest.After(roomPatience), w, meta.Size)
 		m.mu.Unlock()
 		if stamp == 0 {
 			n.news.lost(object.Memory, encoded)
@@ -36,7 +40,7 @@ func (n *Node) fetch(version object.Version, encoded string, source wire.Replica
 		sums := n.load(&meta, stamp, source)
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if m.finish(version, sums) && m.keep(version, encoded) {
+		if m.finish(w, sums) && m.keep(w, encoded) {
 			n.news.gained(object.Memory, stamp, encoded)
 		} else {
 			n.news.lost(object.Memory, encoded)

@@ -133,8 +133,16 @@ func (l *link) obey(commands *wire.Commands) error {
 		l.peers.Update(commands.Members)
 	}
 	job := erasure{count: commands.Erasures, synced: commands.Synced}
-	for _, command := range commands.Commands {
-		var meta string
+	for rest := commands.Commands; len(rest) > 0; {
+		if count := leadingConfirms(rest[:min(len(rest), len(metas), objectsPerHold)]); count > 0 {
+			if lost := l.memory.confirm(rest[:count], metas[:count]); len(lost) > 0 {
+				l.news.lost(object.Memory, lost...)
+			}
+			rest, metas = rest[count:], metas[count:]
+			continue
+		}
+		command, meta := rest[0], ""
+		rest = rest[1:]
 		if command.Action.TakesMeta() {
 			if len(metas) == 0 {
 				return wire.Malformed("a command lacks its object's description")
@@ -142,10 +150,6 @@ func (l *link) obey(commands *wire.Commands) error {
 			meta, metas = metas[0], metas[1:]
 		}
 		switch version := command.Version; command.Action {
-		case wire.Confirm:
-			if !l.memory.confirm(version, meta) {
-				l.news.lost(object.Memory, meta)
-			}
 		case wire.Drop:
 			if l.memory.drop(version); l.ssd.Load() != nil {
 				job.stored = append(job.stored, version)
@@ -177,6 +181,13 @@ func (l *link) obey(commands *wire.Commands) error {
 	}
 	l.submit(job)
 	return nil
+}
+
+func leadingConfirms(commands []wire.Command) (count int) {
+	for count < len(commands) && commands[count].Action == wire.Confirm {
+		count++
+	}
+	return count
 }
 
 // tell sends the inventory, and then news as it happens.

@@ -26,7 +26,7 @@ type memory struct {
 	segment *segment.Segment
 
 	mu      sync.Mutex
-	writes  map[object.Version]write
+	writes  map[object.Version]*write
 	objects residents
 	// No write older than this will be confirmed.
 	oldestWrite object.Version
@@ -37,6 +37,7 @@ type memory struct {
 }
 
 type write struct {
+	version object.Version
 	stamp   object.Stamp // 0 until it has room
 	writers int          // that may be touching its memory
 	sealed  bool
@@ -44,7 +45,7 @@ type write struct {
 }
 
 func newMemory(config *Config) (m *memory, err error) {
-	m = &memory{writes: map[object.Version]write{}}
+	m = &memory{writes: map[object.Version]*write{}}
 	m.segment, err = newSegment(config)
 	return m, err
 }
@@ -56,34 +57,36 @@ func (m *memory) open(d guest.Deadline, objects []wire.WriteObject) wire.Stamps 
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	ahead := lookahead(&m.objects, objects, func(o wire.WriteObject) object.Version { return o.Version })
 	for i, o := range objects {
-		if i%index.WarmBatch == 0 {
-			m.objects.warm(objects[i:])
-		}
-		if o.Version.Before(m.oldestWrite) || !m.begin(o.Version) {
+		ahead.Step()
+		if o.Version.Before(m.oldestWrite) {
 			opened.Codes[i] = object.Stale
-			continue
+		} else if w := m.begin(o.Version); w == nil {
+			opened.Codes[i] = object.Stale
+		} else {
+			opened.Stamps[i], opened.Codes[i] = m.allocate(d, w, o.Size)
 		}
-		opened.Stamps[i], opened.Codes[i] = m.allocate(d, o.Version, o.Size)
 	}
 	return opened
 }
 
 // begin records a write, unless its version is here already.
-func (m *memory) begin(version object.Version) bool {
-	if _, writing := m.writes[version]; writing || m.objects.find(version) != slab.None {
-		return false
+func (m *memory) begin(version object.Version) *write {
+	if m.writes[version] != nil || m.objects.find(version) != slab.None {
+		return nil
 	}
-	m.writes[version] = write{writers: 1}
-	return true
+	w := &write{version: version, writers: 1}
+	m.writes[version] = w
+	return w
 }
 
 // allocate finds room for a write that has begun, or ends it. It may unlock.
-func (m *memory) allocate(d guest.Deadline, version object.Version, size uint64) (object.Stamp, object.Code) {
+func (m *memory) allocate(d guest.Deadline, w *write, size uint64) (object.Stamp, object.Code) {
 	code := object.Stale
-	for !m.closed && !m.writes[version].dropped {
+	for !m.closed && !w.dropped {
 		if stamp, ok := m.segment.Allocate(size); ok {
-			m.writes[version] = write{stamp: stamp, writers: 1}
+			w.stamp = stamp
 			return stamp, object.OK
 		}
 		if size > m.segment.Capacity() || d.Err() != nil {
@@ -98,7 +101,7 @@ func (m *memory) allocate(d guest.Deadline, version object.Version, size uint64)
 		_ = d.Wait(freed) // the next turn tries once more, and sees the deadline
 		m.mu.Lock()
 	}
-	delete(m.writes, version)
+	delete(m.writes, w.version)
 	return 0, code
 }
 
@@ -111,7 +114,7 @@ func (m *memory) seal(objects []wire.WriteObject, opened *wire.Stamps, sums []ui
 		if !abandoned {
 			own, sums = sums[:object.PartCount(o.Size)], sums[object.PartCount(o.Size):]
 		}
-		if opened.Stamps[i] != 0 && !m.finish(o.Version, own) {
+		if opened.Stamps[i] != 0 && !m.finish(m.writes[o.Version], own) {
 			opened.Stamps[i], opened.Codes[i] = 0, object.Stale
 		}
 	}
@@ -119,45 +122,44 @@ func (m *memory) seal(objects []wire.WriteObject, opened *wire.Stamps, sums []ui
 
 // finish counts a writer out, and seals its write. It drops the write instead
 // if there are no checksums, or someone else is still writing.
-func (m *memory) finish(version object.Version, sums []uint64) bool {
-	w := m.writes[version]
+func (m *memory) finish(w *write, sums []uint64) bool {
 	if w.dropped || w.writers > 1 || len(sums) == 0 {
-		m.dropWrite(version)
-		m.release(version)
+		m.dropWrite(w)
+		m.release(w)
 		return false
 	}
 	allocation, _ := m.segment.Find(w.stamp, m.segment.Size(w.stamp))
 	copy(allocation.Sums, sums)
-	m.writes[version] = write{stamp: w.stamp, sealed: true}
+	w.writers, w.sealed = 0, true
 	return true
 }
 
 // release counts a writer out. The last of a dropped write frees it.
-func (m *memory) release(version object.Version) {
-	w := m.writes[version]
-	if w.writers--; w.writers > 0 || !w.dropped {
-		m.writes[version] = w
-		return
+func (m *memory) release(w *write) {
+	w.writers--
+	if w.writers == 0 && w.dropped {
+		m.stranded -= object.Footprint(m.segment.Size(w.stamp))
+		delete(m.writes, w.version)
+		m.free(w.stamp)
 	}
-	m.stranded -= object.Footprint(m.segment.Size(w.stamp))
-	delete(m.writes, version)
-	m.free(w.stamp)
 }
 
 func (m *memory) rest(version object.Version) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.release(version)
+	m.release(m.writes[version])
 }
 
 func (m *memory) resume(version object.Version, size uint64) (segment.Allocation, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	w := m.writes[version]
+	if w == nil || w.sealed || w.dropped {
+		return segment.Allocation{}, false
+	}
 	allocation, ok := m.segment.Find(w.stamp, size)
-	if ok = ok && !w.sealed && !w.dropped; ok {
+	if ok {
 		w.writers++
-		m.writes[version] = w
 	}
 	return allocation, ok
 }
@@ -174,21 +176,28 @@ func (m *memory) wakeWriters() {
 	}
 }
 
-// confirm makes an object of a sealed write, and reports whether there was one.
-func (m *memory) confirm(version object.Version, meta string) bool {
+// confirm makes objects of sealed writes, and returns the metas of those that it lacks.
+func (m *memory) confirm(commands []wire.Command, metas []string) (lost []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.keep(version, meta)
+	ahead := lookahead(&m.objects, commands, func(c wire.Command) object.Version { return c.Version })
+	for i, command := range commands {
+		ahead.Step()
+		if !m.keep(m.writes[command.Version], metas[i]) {
+			lost = append(lost, metas[i])
+		}
+	}
+	return lost
 }
 
-func (m *memory) keep(version object.Version, meta string) bool {
-	w := m.writes[version]
-	if !w.sealed || m.closed || len(meta) > index.MaxTextBytes {
-		m.dropWrite(version)
+// keep makes an object of a sealed write, and reports whether there was one.
+func (m *memory) keep(w *write, meta string) bool {
+	if w == nil || !w.sealed || m.closed || len(meta) > index.MaxTextBytes {
+		m.dropWrite(w)
 		return false
 	}
-	delete(m.writes, version)
-	m.objects.add(version, w.stamp, meta)
+	delete(m.writes, w.version)
+	m.objects.add(w.version, w.stamp, meta)
 	return true
 }
 
@@ -199,7 +208,7 @@ func (m *memory) drop(version object.Version) {
 	if id := m.objects.find(version); id != slab.None {
 		m.erase(id)
 	} else {
-		m.dropWrite(version)
+		m.dropWrite(m.writes[version])
 	}
 }
 
@@ -208,15 +217,14 @@ func (m *memory) erase(id slab.ID) {
 	m.objects.Delete(id)
 }
 
-func (m *memory) dropWrite(version object.Version) {
-	switch w, ok := m.writes[version]; {
-	case !ok || w.dropped:
+func (m *memory) dropWrite(w *write) {
+	switch {
+	case w == nil || w.dropped:
 	case w.writers == 0:
-		delete(m.writes, version)
+		delete(m.writes, w.version)
 		m.free(w.stamp)
 	default:
 		w.dropped = true
-		m.writes[version] = w
 		if w.stamp != 0 {
 			m.stranded += object.Footprint(m.segment.Size(w.stamp))
 		}
@@ -227,8 +235,8 @@ func (m *memory) dropWrite(version object.Version) {
 func (m *memory) dropWrites() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for version := range m.writes {
-		m.dropWrite(version)
+	for _, w := range m.writes {
+		m.dropWrite(w)
 	}
 }
 
@@ -242,7 +250,7 @@ func (m *memory) reap(oldestWrite object.Version) {
 	m.reapedAt = time.Now()
 	for version, w := range m.writes {
 		if w.writers == 0 && version.Before(oldestWrite) {
-			m.dropWrite(version)
+			m.dropWrite(w)
 		}
 	}
 }

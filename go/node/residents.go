@@ -1,12 +1,12 @@
 package node
 
 import (
+	"math"
 	"math/bits"
 
 	"mooncake_go/go/index"
 	"mooncake_go/go/object"
 	"mooncake_go/go/slab"
-	"mooncake_go/go/wire"
 )
 
 // residents are the objects in memory, each with its object.Meta's encoding. A
@@ -20,8 +20,15 @@ type resident struct {
 	stamp   object.Stamp
 }
 
+// hashOf gives versions that were issued together the same high bits, and so the
+// same shard of the table: a batch then touches a few pages of it, and not thousands.
 func hashOf(v object.Version) uint64 {
-	high, low := bits.Mul64(v.Counter^0xa0761d6478bd642f, v.Epoch^0xe7037ed1a0b428db)
+	const neighbours = 128
+	return mix(v.Epoch, v.Counter/neighbours)&^math.MaxUint32 | mix(v.Epoch, v.Counter)&math.MaxUint32
+}
+
+func mix(a, b uint64) uint64 {
+	high, low := bits.Mul64(b^0xa0761d6478bd642f, a^0xe7037ed1a0b428db)
 	high, low = bits.Mul64(high^low, 0x9e3779b97f4a7c15)
 	return high ^ low
 }
@@ -36,11 +43,11 @@ func (r *residents) add(version object.Version, stamp object.Stamp, meta string)
 
 func (r *residents) meta(id slab.ID) string { return r.Name(id).Text }
 
-// warm prepares for finding the first few of some writes.
-func (r *residents) warm(writes []wire.WriteObject) {
-	hashes := make([]uint64, 0, index.WarmBatch)
-	for _, w := range writes[:min(len(writes), index.WarmBatch)] {
-		hashes = append(hashes, hashOf(w.Version))
+// lookahead is for a walk through the versions of items.
+func lookahead[T any](r *residents, items []T, version func(T) object.Version) index.Lookahead[resident] {
+	hashes := make([]uint64, len(items))
+	for i, item := range items {
+		hashes[i] = hashOf(version(item))
 	}
-	r.Warm(new([index.WarmBatch]slab.ID), hashes)
+	return r.Lookahead(hashes)
 }

@@ -88,15 +88,14 @@ const (
 type pageMap []atomic.Uint64
 
 func (m pageMap) mapAhead(payload []byte, piece object.Range) {
-	if piece.Length < mapAheadBytes || m == nil {
+	if m == nil {
 		return
 	}
 	for stretch := piece.Offset / stretchBytes; stretch*stretchBytes < piece.End(); stretch++ {
 		word, bit := &m[stretch/64], uint64(1)<<(stretch%64)
 		if word.Load()&bit == 0 && word.Or(bit)&bit == 0 {
 			memory := payload[stretch*stretchBytes:]
-			// Before Linux 5.14 this fails, and the pages fault in one by one.
-			_ = unix.Madvise(memory[:min(len(memory), stretchBytes)], unix.MADV_POPULATE_READ)
+			populate(memory[:min(len(memory), stretchBytes)])
 		}
 	}
 }

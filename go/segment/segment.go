@@ -35,6 +35,8 @@ type Segment struct {
 	freeRecords [33][]uint32 // by log2 of their size in units
 	usedUnits   uint64
 	scratch     []object.Range
+
+	freshTable, freshPayload committer
 }
 
 // New returns a segment that holds size bytes, rounded down to granules. The
@@ -89,7 +91,10 @@ func open(payload object.Range, borrowed []byte, openPayload func() (int, error)
 	}
 	if borrowed == nil {
 		pinPolicy(s.payload)
+		s.freshPayload.memory = s.payload
 	}
+	s.freshTable.memory = s.Table()
+	s.freshTable.stepBytes, s.freshPayload.stepBytes = stretchBytes/4, stretchBytes
 	// Our mapping stays writable, and no later one can be. It takes Linux 5.1.
 	_, _ = unix.FcntlInt(uintptr(s.tableFD), unix.F_ADD_SEALS, unix.F_SEAL_FUTURE_WRITE)
 	s.space.release(object.Range{Length: size})
@@ -149,6 +154,7 @@ func (s *Segment) Allocate(size uint64) (object.Stamp, bool) {
 	for i, r := range s.scratch {
 		end += r.Length
 		record[headerWords+2*i], record[headerWords+2*i+1] = r.Offset, end
+		s.freshPayload.used(r.End())
 	}
 	stamp := generation<<32 | uint64(unit)
 	atomic.StoreUint64(&record[stampWord], stamp)
@@ -168,6 +174,7 @@ func (s *Segment) takeRecord(words uint64) (unit uint32, ok bool) {
 	}
 	unit = uint32(s.usedUnits)
 	s.usedUnits += 1 << class
+	s.freshTable.used(8 * unitWords * s.usedUnits)
 	return unit, true
 }
 
@@ -232,6 +239,8 @@ func (s *Segment) Attached(attachment int64) bool {
 
 // Close releases this process's hold on the memory.
 func (s *Segment) Close() {
+	s.freshTable.working.Wait()
+	s.freshPayload.working.Wait()
 	s.View.Close()
 	s.closeFiles()
 }

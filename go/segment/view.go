@@ -60,6 +60,12 @@ func (v *View) Offset(piece []byte) uint64 {
 	return uint64(uintptr(unsafe.Pointer(&piece[0])) - uintptr(unsafe.Pointer(&v.payload[0])))
 }
 
+// MapAhead maps the stretch around a piece from Allocation.Append, however
+// small. That pays for a batch of writes, which mostly lie side by side.
+func (v *View) MapAhead(piece []byte) {
+	v.pages.mapAhead(v.payload, object.Range{Offset: v.Offset(piece), Length: uint64(len(piece))})
+}
+
 // An Allocation is where an object lay when it was found. Its memory may be
 // reused at any moment; see Intact.
 type Allocation struct {
@@ -125,7 +131,9 @@ func (a Allocation) Append(dst object.Buffers, r object.Range) (object.Buffers, 
 		if end <= at || !piece.Within(uint64(len(a.view.payload))) {
 			return dst, false
 		}
-		a.view.pages.mapAhead(a.view.payload, piece)
+		if piece.Length >= mapAheadBytes {
+			a.view.pages.mapAhead(a.view.payload, piece)
+		}
 		dst = append(dst, a.view.payload[piece.Offset:piece.End()])
 		start, at = run.end, end
 	}

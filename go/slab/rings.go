@@ -1,20 +1,20 @@
 package slab
 
-import "iter"
+import (
+	"iter"
+	"unsafe"
+)
 
 // Rings links IDs into any number of circular lists, each ID in at most one.
 // A list is known by its head, which its owner keeps: None while it is empty.
 type Rings struct {
-	links  Array[struct{ prev, next ID }]
-	warmth ID // keeps the compiler from dropping Warm's loads
+	links Array[link]
 }
 
-// Warm brings the links of some IDs into the CPU's cache, side by side.
-func (r *Rings) Warm(ids []ID) {
-	for _, id := range ids {
-		r.warmth += r.links.At(id).next
-	}
-}
+type link struct{ prev, next ID }
+
+// Prefetch starts to bring the links of id into the CPU's cache.
+func (r *Rings) Prefetch(id ID) { Prefetch(unsafe.Pointer(r.links.At(id)), unsafe.Sizeof(link{})) }
 
 // PushBack adds id to the end of a list.
 func (r *Rings) PushBack(head *ID, id ID) {

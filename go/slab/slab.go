@@ -1,7 +1,9 @@
 // Package slab holds millions of small records by number instead of by
-// pointer. With a pointer-free record type the garbage collector has nothing
-// to scan, and growth never copies, so neither causes a pause.
+// pointer. The garbage collector never sees them, and growth never copies, so
+// neither causes a pause. A record must therefore hold no pointer.
 package slab
+
+import "unsafe"
 
 // An ID numbers a record. IDs are dense and start at 1.
 type ID uint32
@@ -15,22 +17,24 @@ const chunkRecords = 1 << 12
 // are never asked for take no memory. The zero Array is ready for use.
 type Array[T any] struct {
 	chunks []*[chunkRecords]T
+	memory Memory
 }
 
-// At returns the record of id, which stays at that address for good.
+// At returns the record of id, which stays at that address while a is reachable.
 func (a *Array[T]) At(id ID) *T {
 	chunk := int(id / chunkRecords)
 	if chunk >= len(a.chunks) || a.chunks[chunk] == nil {
 		a.grow(chunk)
 	}
-	return &a.chunks[chunk][id%chunkRecords]
+	// Indexing would check the chunk for nil by loading its start: a cache miss of its own.
+	return (*T)(unsafe.Add(unsafe.Pointer(a.chunks[chunk]), uintptr(id%chunkRecords)*unsafe.Sizeof(*new(T))))
 }
 
 func (a *Array[T]) grow(chunk int) {
 	for chunk >= len(a.chunks) {
 		a.chunks = append(a.chunks, nil)
 	}
-	a.chunks[chunk] = new([chunkRecords]T)
+	a.chunks[chunk] = Take[[chunkRecords]T](&a.memory)
 }
 
 // A Pool is an Array that hands out its own IDs, and reuses freed ones.

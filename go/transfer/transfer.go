@@ -145,9 +145,12 @@ func send[T any](p *Peers, d guest.Deadline, method func(transport.Link, guest.D
 		d = d.WithPatience(lastPatience)
 	}
 	panicked := all.each(d, func(r route) {
-		own := make([]T, len(r.items))
-		for j, i := range r.items {
-			own[j] = items[i]
+		own := items
+		if len(all.list) > 1 {
+			own = make([]T, len(r.items))
+			for j, i := range r.items {
+				own[j] = items[i]
+			}
 		}
 		link, err := p.link(d, r.node)
 		if err == nil {

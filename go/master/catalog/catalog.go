@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/xxh3"
@@ -68,6 +69,7 @@ type Catalog struct {
 
 	mu      sync.Mutex
 	steps   int
+	waiting atomic.Int32 // for mu
 	random  *rand.Rand
 	changed chan struct{} // nil while nobody waits
 
@@ -150,23 +152,20 @@ func New(now Instant, config Config) (*Catalog, error) {
 // step counts one object's worth of work, and now and then lets others have
 // the lock. Whatever the caller read before it may have changed.
 func (c *Catalog) step() {
-	if c.steps++; c.steps >= stepsPerHold {
-		c.steps = 0
+	c.steps++
+	if c.steps >= stepsPerHold && c.waiting.Load() > 0 {
 		c.mu.Unlock()
 		runtime.Gosched()
-		c.mu.Lock()
-	}
-}
-
-// stepTo is step for the ith key of a batch, which now and then looks ahead.
-func (c *Catalog) stepTo(i int, hashes []uint64) {
-	if c.step(); i%index.WarmBatch == 0 && len(hashes) > 1 {
-		c.probes.rings.Warm(c.objects.Warm(new([index.WarmBatch]slab.ID), hashes[i:]))
+		c.lock()
 	}
 }
 
 func (c *Catalog) lock() {
-	c.mu.Lock()
+	if !c.mu.TryLock() {
+		c.waiting.Add(1)
+		c.mu.Lock()
+		c.waiting.Add(-1)
+	}
 	c.steps = 0
 }
 

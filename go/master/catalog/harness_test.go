@@ -20,7 +20,7 @@ const (
 // A world is a catalog with a clock, and nodes that are only maps.
 type world struct {
 	*Catalog
-	t      *testing.T
+	t      testing.TB
 	now    Instant
 	fakes  []*fake
 	stamps object.Stamp
@@ -35,7 +35,7 @@ type fake struct {
 	stamps map[object.Version]object.Stamp
 }
 
-func newWorld(t *testing.T, edit func(*Config)) *world {
+func newWorld(t testing.TB, edit func(*Config)) *world {
 	config := Config{
 		LeaseTTL: lease, SoftPinTTL: time.Minute, MaxSoftPinTTL: time.Hour, EvictSoftPinned: true,
 		TombstoneTTL: time.Hour, Watermark: 1, EvictionPolicy: "lru",

@@ -22,8 +22,12 @@ func (c *Catalog) Lookup(now Instant, request *wire.Lookup) (*wire.Locations, er
 	}
 	return withTenant(c, request.Tenant, func(t *tenant) *wire.Locations {
 		var hits uint64
+		ahead := c.objects.Lookahead(hashes)
 		for i, key := range request.Keys {
-			c.stepTo(i, hashes)
+			c.step()
+			if coming := ahead.Step(); coming != slab.None && !request.Read {
+				c.probes.rings.Prefetch(coming)
+			}
 			id := c.find(now, index.Name{Hash: hashes[i], Scope: t.id, Text: key})
 			if id == slab.None {
 				found.Objects[i].Code = int16(c.absence(hashes[i]))

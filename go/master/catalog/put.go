@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"mooncake_go/go/index"
 	"mooncake_go/go/object"
@@ -17,7 +18,8 @@ type Batch struct {
 	hashes  []uint64
 	hold    *hold
 	grants  []wire.Grant
-	nodes   []*Node // of each grant in turn
+	nodes   []*Node  // of each grant in turn
+	metas   []string // encoded by Prepare; nil without it
 	codes   []object.Code
 	settled int // grants whose file on the shared filesystem is made, or never will be
 }
@@ -54,6 +56,7 @@ func (c *Catalog) Start(now Instant, request *wire.PutStart) (*Batch, *wire.Gran
 		return nil, nil, err
 	}
 	b := &Batch{request: request, hashes: c.hashKeys(request.Tenant, request.Keys), grants: make([]wire.Grant, len(request.Keys))}
+	b.nodes = make([]*Node, 0, len(request.Keys))
 	reply, err := withTenant(c, request.Tenant, func(t *tenant) *wire.Grants { return c.start(now, t, b) })
 	if len(b.nodes) == 0 {
 		b = nil
@@ -65,8 +68,10 @@ func (c *Catalog) start(now Instant, t *tenant, b *Batch) *wire.Grants {
 	b.tenant, b.hold = t, &hold{c.issue(), 1}
 	c.holds[b.hold] = struct{}{}
 	reply, wishes := &wire.Grants{Grants: b.grants}, c.wishesOf(now, b.request)
+	ahead := c.objects.Lookahead(b.hashes)
 	for i := range b.grants {
-		c.stepTo(i, b.hashes)
+		c.step()
+		ahead.Step()
 		err := c.grant(now, b, i, wishes)
 		if b.grants[i].Code = object.CodeOf(err); b.grants[i].Code == object.Busy {
 			// The writer must end what it has before it can wait for more.
@@ -79,8 +84,9 @@ func (c *Catalog) start(now Instant, t *tenant, b *Batch) *wire.Grants {
 			reply.Cause = err.Error()
 		}
 	}
-	for _, n := range b.nodes {
-		reply.Nodes = append(reply.Nodes, n.member.ID)
+	reply.Nodes = make([]object.NodeID, len(b.nodes))
+	for i, n := range b.nodes {
+		reply.Nodes[i] = n.member.ID
 	}
 	if len(b.nodes) == 0 {
 		delete(c.holds, b.hold)
@@ -126,6 +132,29 @@ func (c *Catalog) grant(now Instant, b *Batch, i int, wishes *wishes) error {
 	return nil
 }
 
+// Prepare does what it can of End's work while the writer writes. It takes no
+// lock, and may be left out.
+func (c *Catalog) Prepare(b *Batch) {
+	if b.request.Upsert || b.request.SoftPin == wire.EnableSoftPin { // their metas depend on the moment of End
+		return
+	}
+	var all strings.Builder
+	b.metas = make([]string, len(b.grants))
+	scratch := make([]byte, 0, 256)
+	for i, grant := range b.grants {
+		if grant.Code != object.OK {
+			continue
+		}
+		meta := c.metaOf(0, b, i)
+		scratch = meta.Append(scratch[:0])
+		if all.Cap() == 0 { // those of a batch are much alike
+			all.Grow((len(scratch) + 1) * min(len(b.grants)-i, len(b.nodes)))
+		}
+		all.Write(scratch)
+		b.metas[i] = all.String()[all.Len()-len(scratch):]
+	}
+}
+
 // Split returns a Batch for each write of b, to be ended in its place.
 func (c *Catalog) Split(b *Batch) map[object.Version]*Batch {
 	parts, nodes := map[object.Version]*Batch{}, b.nodes
@@ -168,10 +197,13 @@ func (c *Catalog) End(now Instant, b *Batch, stamps []object.Stamp) ([]object.Co
 		stamps = make([]object.Stamp, len(b.nodes))
 	}
 	b.codes = make([]object.Code, len(b.grants))
+	backward := slices.Clone(b.hashes)
+	slices.Reverse(backward)
 	c.lock()
 	defer c.mu.Unlock()
-	end := len(b.nodes)
+	end, ahead := len(b.nodes), c.objects.Lookahead(backward)
 	for i, grant := range slices.Backward(b.grants) { // as retention.Policy wants
+		ahead.Step()
 		if b.codes[i] = grant.Code; grant.Code == object.OK {
 			start := end - int(grant.Nodes)
 			b.codes[i] = c.commit(now, b, i, b.nodes[start:end], stamps[start:end])
@@ -235,7 +267,12 @@ func (c *Catalog) commit(now Instant, b *Batch, i int, nodes []*Node, stamps []o
 	}
 	id := c.insert(t, name, &meta)
 	c.objects.At(id).readUntil = leasedUntil
-	encoded := encode(&meta)
+	var encoded string
+	if b.metas != nil {
+		encoded = b.metas[i]
+	} else {
+		encoded = encode(&meta)
+	}
 	for j, n := range nodes {
 		if stamps[j] != 0 {
 			c.addReplica(id, n, object.Memory, stamps[j])

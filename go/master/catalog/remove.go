@@ -11,8 +11,10 @@ import (
 func (c *Catalog) Remove(now Instant, request *wire.Remove) ([]object.Code, *Barrier, error) {
 	hashes, codes := c.hashKeys(request.Tenant, request.Keys), make([]object.Code, len(request.Keys))
 	barrier, err := withTenant(c, request.Tenant, func(t *tenant) *Barrier {
+		ahead := c.objects.Lookahead(hashes)
 		for i, key := range request.Keys {
 			c.step()
+			ahead.Step()
 			switch id := c.find(now, index.Name{Hash: hashes[i], Scope: t.id, Text: key}); {
 			case id == slab.None:
 				codes[i] = c.absence(hashes[i])

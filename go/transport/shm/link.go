@@ -185,7 +185,7 @@ func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]u
 	shares := transport.Shares(stretches, shareBytes, func(s []stretch) uint64 { return s[0].span.Length })
 	var skipped atomic.Bool
 	err := transport.Spread(d, copiers(), shares, func(share []stretch, ended error) {
-		if ended != nil || slices.ContainsFunc(share, func(s stretch) bool { return !s.copy() }) {
+		if ended != nil || slices.ContainsFunc(share, func(s stretch) bool { return !s.copy(view) }) {
 			skipped.Store(true)
 		}
 	})
@@ -199,7 +199,7 @@ func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]u
 }
 
 // copy takes each checksum from the segment, which the caller can't be changing.
-func (s stretch) copy() bool {
+func (s stretch) copy(view *segment.View) bool {
 	var scratch [4][]byte
 	for i, at := 0, s.span.Offset; at < s.span.End(); i, at = i+1, at+object.PartBytes {
 		part := object.Range{Offset: at, Length: min(s.span.End()-at, object.PartBytes)}
@@ -208,6 +208,7 @@ func (s stretch) copy() bool {
 			return false
 		}
 		for _, piece := range pieces {
+			view.MapAhead(piece)
 			s.from.Drain(piece)
 		}
 		s.sums[i] = pieces.Checksum()
