@@ -4,10 +4,12 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/zeebo/xxh3"
 
 	"mooncake_go/go/guest"
+	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
 
@@ -32,53 +34,38 @@ type kept struct {
 // A generation appends its locations, and finds them through a table small
 // enough to stay in the CPU's cache, which a map of them is not.
 type generation struct {
-	locations []keptLocation
-	// slots has a hash's high bits above a location's index + 1. It is at most half full.
-	slots  *[2 << keptBits]uint32
-	warmth uint32
-}
-
-// slotOf returns the slot that has hash, or else the empty one where it would go.
-func (g *generation) slotOf(hash xxh3.Uint128) (slot *uint32, tag uint32) {
-	tag = uint32(hash.Hi) &^ maxKept
-	for at := hash.Lo; ; at++ {
-		slot = &g.slots[at%uint64(len(g.slots))]
-		if *slot == 0 || *slot&^maxKept == tag && g.locations[*slot&maxKept-1].hash == hash {
-			return slot, tag
-		}
-	}
-}
-
-// index makes the locations from first on findable.
-func (g *generation) index(first int) {
-	for _, l := range g.locations[first:] { // so that the cache misses overlap
-		g.warmth += g.slots[l.hash.Lo%uint64(len(g.slots))]
-	}
-	for i := first; i < len(g.locations); i++ {
-		slot, tag := g.slotOf(g.locations[i].hash)
-		*slot = tag | uint32(i+1)
-	}
-}
-
-func (g *generation) find(hash xxh3.Uint128) *keptLocation {
-	if slot, _ := g.slotOf(hash); *slot != 0 {
-		return &g.locations[*slot&maxKept-1]
-	}
-	return nil
-}
-
-func (g *generation) clear() {
-	if len(g.locations) > 0 {
-		clear(g.slots[:])
-		g.locations = g.locations[:0]
-	}
+	number    uint64
+	locations slab.Array[keptLocation]
+	count     slab.ID
+	// slots has a hash's high bits above a location's ID. It is at most half full.
+	slots *[2 << keptBits]uint32
 }
 
 type keptLocation struct {
 	hash    xxh3.Uint128 // of the key
 	found   wire.Found
 	nearest wire.Replica
-	until   time.Duration
+	until   time.Duration // 0 while there is none
+}
+
+func (g *generation) home(hash xxh3.Uint128) uint64 { return hash.Lo % uint64(len(g.slots)) }
+
+// slotOf returns the slot that has hash, or else the empty one where it would go.
+func (g *generation) slotOf(hash xxh3.Uint128) (slot *uint32, tag uint32) {
+	tag = uint32(hash.Hi) &^ maxKept
+	for at := g.home(hash); ; at++ {
+		slot = &g.slots[at%uint64(len(g.slots))]
+		if *slot == 0 || *slot&^maxKept == tag && g.locations.At(slab.ID(*slot&maxKept)).hash == hash {
+			return slot, tag
+		}
+	}
+}
+
+func (g *generation) find(hash xxh3.Uint128) *keptLocation {
+	if slot, _ := g.slotOf(hash); *slot != 0 {
+		return g.locations.At(slab.ID(*slot & maxKept))
+	}
+	return nil
 }
 
 func (k *kept) init() {
@@ -86,18 +73,51 @@ func (k *kept) init() {
 	k.young.slots, k.old.slots = new([2 << keptBits]uint32), new([2 << keptBits]uint32)
 }
 
-// keep remembers what a lookup sent at asked has found.
-func (k *kept) keep(keys []string, locations []Location, asked time.Duration) {
+// places are where the locations of one lookup will be kept.
+type places struct {
+	generation uint64
+	first      slab.ID
+}
+
+// expect makes places for the keys of a lookup that was sent at asked. That is
+// most of the work of keeping them, and is done while the master answers.
+func (k *kept) expect(keys []string, asked time.Duration) places {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if asked-k.turnedAt > wire.KeepLocations || len(k.young.locations)+len(keys) > maxKept {
-		k.old.clear()
+	g := &k.young
+	if asked-k.turnedAt > wire.KeepLocations || int(g.count)+len(keys) > maxKept {
 		k.young, k.old, k.turnedAt = k.old, k.young, asked
+		if g.count > 0 {
+			clear(g.slots[:])
+		}
+		g.number, g.count = k.old.number+1, 0
 	}
-	defer k.young.index(len(k.young.locations))
-	for i := range locations {
+	first := g.count + 1
+	for _, key := range keys {
+		g.count++
+		hash := xxh3.HashString128Seed(key, k.seed)
+		*g.locations.At(g.count) = keptLocation{hash: hash}
+		slab.Prefetch(unsafe.Pointer(&g.slots[g.home(hash)]), 1)
+	}
+	for id := first; id <= g.count; id++ {
+		slot, tag := g.slotOf(g.locations.At(id).hash)
+		*slot = tag | uint32(id)
+	}
+	return places{g.number, first}
+}
+
+// keep remembers what a lookup has found.
+func (k *kept) keep(at places, locations []Location) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	g := &k.young
+	if g.number != at.generation {
+		g = &k.old
+	}
+	for i := 0; i < len(locations) && g.number == at.generation; i++ {
 		if l := &locations[i]; l.Err == nil && l.keepable() {
-			k.young.locations = append(k.young.locations, keptLocation{xxh3.HashString128Seed(keys[i], k.seed), l.found, l.replicas[0], l.until})
+			place := g.locations.At(at.first + slab.ID(i))
+			place.found, place.nearest, place.until = l.found, l.replicas[0], l.until
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -36,6 +37,9 @@ func (c *Client) Lookup(interrupt Interrupt, keys []string) (locations []Locatio
 
 // lookup asks the master. read says that the objects are about to be read.
 func (c *Client) lookup(d guest.Deadline, keys []string, read bool) ([]Location, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
 	locations := make([]Location, len(keys))
 	asked := keys
 	if slices.ContainsFunc(keys, func(key string) bool { return object.CheckKey(key) != nil }) {
@@ -46,56 +50,116 @@ func (c *Client) lookup(d guest.Deadline, keys []string, read bool) ([]Location,
 			}
 		}
 	}
-	var failure error
-	for start := 0; start < len(keys); start += wire.MaxFrameKeys {
-		end := min(start+wire.MaxFrameKeys, len(keys))
-		if failure == nil {
-			failure = c.lookupFrame(d, asked[start:end], read, locations[start:end])
-		}
-		for i := start; failure != nil && i < end; i++ {
-			if locations[i].Err == nil {
-				locations[i].Err = failure
-			}
-		}
+	l := lookingUp{Client: c, keys: asked, read: read, locations: locations}
+	l.report, l.reported = c.usage.take(c.config.Tenant)
+	defer l.reported()
+	failure := c.withMaster(d.WithPatience(c.patience()), l.exchange)
+	if failure == nil {
+		return locations, nil
 	}
-	if failure != nil && cutShort(failure) == nil {
+	for i := l.settled; i < len(keys); i++ {
+		locations[i].Err = cmp.Or(locations[i].Err, failure)
+	}
+	if cutShort(failure) == nil {
 		c.complain(failure)
 	}
 	return locations, cutShort(failure)
 }
 
-func (c *Client) lookupFrame(d guest.Deadline, keys []string, read bool, locations []Location) error {
-	report, sent := c.usage.take(c.config.Tenant)
-	defer sent()
-	request, asked := wire.Lookup{Tenant: c.config.Tenant, Keys: keys, Read: read, Report: report}, guest.BootTime()
-	var reply wire.Locations
-	if err := c.withMaster(d.WithPatience(c.patience()), func(conn *wire.Conn) error {
-		reply = wire.Locations{}
-		if err := conn.Call(wire.KindLookup, &request, &reply); err != nil {
+// A long lookup goes in several frames, so that the master answers one while
+// the client makes and reads others.
+const (
+	lookupFrameKeys = 1024
+	lookupDepth     = 4
+)
+
+// A lookingUp is one lookup.
+type lookingUp struct {
+	*Client
+	keys      []string
+	read      bool
+	report    *wire.Report // nil once the master has it
+	reported  func()
+	locations []Location
+	settled   int // how many of them are final
+}
+
+type lookupFrame struct {
+	keys   []string
+	asked  time.Duration
+	places places
+	reply  wire.Locations
+}
+
+// exchange asks for the keys that aren't settled.
+func (l *lookingUp) exchange(conn *wire.Conn) error {
+	rest := l.keys[l.settled:]
+	frames, settled := make([]lookupFrame, (len(rest)+lookupFrameKeys-1)/lookupFrameKeys), 0
+	err := conn.Pipeline(wire.KindLookup, len(frames), lookupDepth, func(i int) any {
+		f := &frames[i]
+		f.keys, f.asked = rest[i*lookupFrameKeys:min((i+1)*lookupFrameKeys, len(rest))], guest.BootTime()
+		request := &wire.Lookup{Tenant: l.config.Tenant, Keys: f.keys, Read: l.read}
+		if i == 0 {
+			request.Report = l.report
+		}
+		return request
+	}, func(i int) error {
+		f := &frames[i]
+		f.places = l.kept.expect(f.keys, f.asked)
+		if err := f.receive(conn); err != nil {
 			return err
 		}
-		replicas := 0
-		for _, found := range reply.Objects {
-			if replicas += int(found.Replicas); found.Code == 0 && found.Replicas == 0 {
-				return wire.Malformed("it has found an object nowhere")
-			}
+		if i == 0 {
+			l.report = nil
+			l.reported()
 		}
-		if len(reply.Objects) != len(keys) || len(reply.Replicas) != replicas {
-			return wire.Malformed("it answers %d keys of %d", len(reply.Objects), len(keys))
+		if i == settled && l.peers.Knows(f.reply.Membership) {
+			l.settle(f)
+			settled++
 		}
-		return c.meet(conn, reply.Membership)
-	}); err != nil {
+		return nil
+	})
+	if err != nil || settled == len(frames) {
 		return err
 	}
-	for i, found := range reply.Objects {
-		l := &locations[i]
-		l.found, l.replicas, reply.Replicas = found, reply.Replicas[:found.Replicas], reply.Replicas[found.Replicas:]
-		if l.Err == nil {
-			l.Err = object.Code(found.Code).Err()
-		}
-		c.peers.Rank(l.replicas)
-		l.until = asked + min(reply.Lease, wire.KeepLocations)
+	if err := l.meet(conn, frames[len(frames)-1].reply.Membership); err != nil {
+		return err
 	}
-	c.kept.keep(keys, locations, asked)
+	for i := settled; i < len(frames); i++ {
+		l.settle(&frames[i])
+	}
 	return nil
+}
+
+func (f *lookupFrame) receive(conn *wire.Conn) error {
+	if err := conn.Receive(wire.KindReply, &f.reply); err != nil {
+		return err
+	}
+	replicas := 0
+	for _, found := range f.reply.Objects {
+		if found.Code == 0 && found.Replicas == 0 {
+			return wire.Malformed("it has found an object nowhere")
+		}
+		replicas += int(found.Replicas)
+	}
+	if len(f.reply.Objects) != len(f.keys) || len(f.reply.Replicas) != replicas {
+		return wire.Malformed("it answers %d keys of %d", len(f.reply.Objects), len(f.keys))
+	}
+	return nil
+}
+
+// settle makes the next locations of a frame whose nodes are known.
+func (l *lookingUp) settle(f *lookupFrame) {
+	locations, replicas := l.locations[l.settled:][:len(f.keys)], f.reply.Replicas
+	for i, found := range f.reply.Objects {
+		location := &locations[i]
+		location.found, location.replicas, replicas = found, replicas[:found.Replicas], replicas[found.Replicas:]
+		if location.Err == nil {
+			location.Err = object.Code(found.Code).Err()
+		}
+		l.peers.Rank(location.replicas)
+		location.until = f.asked + min(f.reply.Lease, wire.KeepLocations)
+	}
+	l.kept.keep(f.places, locations)
+	l.settled += len(locations)
 }

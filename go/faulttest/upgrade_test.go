@@ -21,7 +21,7 @@ func init() { capabilities = append(capabilities, "later") }
 const KindLater Kind = 200
 
 func (c *Conn) admit(`},
-		{"client/lookup.go", "reply = wire.Locations{}\n", `reply = wire.Locations{}
+		{"client/lookup.go", "rest := l.keys[l.settled:]\n", `rest := l.keys[l.settled:]
 		if slices.Contains(conn.Capabilities, "later") {
 			if err := conn.Call(wire.KindLater, wire.Empty{}, &wire.Empty{}); err != nil {
 				return err

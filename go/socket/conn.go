@@ -226,6 +226,15 @@ func (c *Conn) Write(head []byte, pieces object.Buffers, tail []byte, more bool)
 	return c.moveAll(&c.out, unix.MSG_NOSIGNAL)
 }
 
+// Offer sends as much of data as the kernel takes without waiting, and under
+// TLS nothing. It leaves errors for the next Write to find.
+func (c *Conn) Offer(data []byte) (sent int) {
+	if c.secured == nil && c.polled == nil {
+		sent, _ = unix.SendmsgN(c.fd, data, nil, nil, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
+	}
+	return sent
+}
+
 // appendVector adds piece to vectors, as part of the last one if they touch.
 func appendVector(vectors []unix.Iovec, piece []byte) []unix.Iovec {
 	if len(piece) == 0 {

@@ -238,3 +238,35 @@ func TestAKeptSizeNeverRefusesARead(t *testing.T) {
 	require.NoError(t, gets[0].Err)
 	require.Equal(t, "short", string(gets[0].Into[0][:gets[0].Length]))
 }
+
+func TestALongLookupAnswersEachKeyAndKeepsItsLocation(t *testing.T) {
+	m := startMaster(t)
+	writer, keys := connect(t, m, lending(8<<20)), make([]string, 9001)
+	var puts []client.Put
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+		if i%3 > 0 {
+			puts = append(puts, client.Put{Key: keys[i], Value: object.Buffers{valueOf(keys[i], 1+i%200)}})
+		}
+	}
+	require.NoError(t, writer.Put(nil, puts, client.PutOptions{PutOptions: wire.PutOptions{Replicas: 1}}))
+	keys[3000] = ""
+	reader := connect(t, m, Settings{})
+	for range 2 { // the first time, it has yet to learn of the node
+		locations, err := reader.Lookup(nil, keys)
+		require.NoError(t, err)
+		for i, l := range locations {
+			switch {
+			case keys[i] == "":
+				require.ErrorIs(t, l.Err, object.Invalid)
+			case i%3 == 0:
+				require.ErrorIs(t, l.Err, object.NotFound)
+			default:
+				require.EqualValues(t, 1+i%200, l.Size())
+			}
+		}
+		for i := 1; i < len(keys); i += 100 {
+			require.Equal(t, i%3 > 0, reader.reads(keys[i], valueOf(keys[i], 1+i%200)))
+		}
+	}
+}

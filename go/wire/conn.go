@@ -121,11 +121,16 @@ func (c *Conn) Flush(payload object.Buffers, more bool) error {
 // flush sends the queued frames, with payload after their first bytes.
 func (c *Conn) flush(first int, payload object.Buffers, more bool) error {
 	err := c.Write(c.queued.Bytes()[:first], payload, c.queued.Bytes()[first:], more)
-	if c.queued.Reset(); c.queued.Cap() <= maxSpareBytes {
+	c.dequeue()
+	return err
+}
+
+func (c *Conn) dequeue() {
+	c.queued.Reset()
+	if c.queued.Cap() <= maxSpareBytes {
 		spareOutgoing.Put(c.queued)
 	}
 	c.queued = nil
-	return err
 }
 
 // Send sends one frame.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -176,4 +177,17 @@ func TestAPoolReusesConnectionsAndRecoversFromSilence(t *testing.T) {
 	require.ErrorIs(t, ping(time.Millisecond), socket.ErrSilent)
 	silent.Store(false)
 	require.Eventually(t, func() bool { return ping(0) == nil }, time.Minute, time.Millisecond)
+}
+
+func TestAPipelineOfFramesLargerThanTheSocketsBuffersEnds(t *testing.T) {
+	c := dial(t, echo(t, Access{}))
+	sizes := []int{1, 16 << 20, 16 << 20, 100, 3 << 20, 1, 1, 1, 1, 200 << 10, 16 << 20}
+	text := func(i int) string { return strings.Repeat(string(rune('a'+i)), sizes[i]) }
+	require.NoError(t, c.Pipeline(KindLookup, len(sizes), 4, func(i int) any { return &Lookup{Tenant: text(i)} }, func(i int) error {
+		var reply Lookup
+		err := c.Receive(KindReply, &reply)
+		require.True(t, reply.Tenant == text(i), "reply %d", i)
+		return err
+	}))
+	require.NoError(t, c.Call(KindLookup, &Lookup{}, &Lookup{}))
 }
