@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"mooncake_go/go/object"
 )
 
@@ -48,6 +50,10 @@ func Await(d Deadline, name string, work func() error) error {
 	}
 	return err
 }
+
+// Yield lets the threads that wait for this processor run. The kernel may
+// leave one that has just been woken there for milliseconds, even beside an idle core.
+func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // A Group is a set of goroutines that can be waited for.
 type Group struct {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"mooncake_go/go/guest"
 )
 
 // Waking a thread takes longer than answering a small request. So a read asks the
@@ -66,6 +68,6 @@ func (d *direction) spinOn(fd uintptr) {
 			s.penalty /= 4
 			return
 		}
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // the peer may be waiting for this core
+		guest.Yield() // the peer may be waiting for this core
 	}
 }

@@ -2,16 +2,16 @@
 
     python tests/benchmarks/scale.py BENCHMARK... [--keys N] [--seconds S]
 
-keys, eviction, snapshot and node-loss each store ten million keys, which takes about 7 GB.
+keys, eviction, snapshot and node-loss each store ten million keys, which takes about 8 GB.
 """
 
 import argparse
 import contextlib
 import json
-import mmap
 import multiprocessing
 import os
 import random
+import re
 import statistics
 import sys
 import tempfile
@@ -21,7 +21,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import mooncake_go as mg
-from support import KIB, LOOPBACK, MIB, Cluster, eventually, http_get, python, run
+from support import KIB, LOOPBACK, MIB, Cluster, eventually, freeze, http_get, python, run
 
 SPAWN = multiprocessing.get_context("spawn")  # The Go runtime doesn't survive a fork.
 VALUE, WATERMARK = b"x" * 256, 0.99
@@ -56,7 +56,8 @@ def status(cluster):
 
 
 def resident_bytes(pid):
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
+    """Beside the segment, which is shared memory."""
+    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * KIB
 
 
 def cpu_seconds(pid):
@@ -88,29 +89,38 @@ def fill(store, first, end):
     return seconds
 
 
+def lookups_per_second(store, count, rng):
+    seconds = []
+    for _ in range(60):
+        batch = [key(rng.randrange(count)) for _ in range(LOOKUP_BATCH)]
+        spent, found = timed(store.batch_exists, batch)
+        assert all(found)
+        seconds.append(spent)
+    return LOOKUP_BATCH / statistics.median(seconds)
+
+
 def keys(stack, options):
-    """Batched lookups of random keys, and memory per key, at a tenth of the keys and at all."""
-    cluster, master = start_cluster(stack)
-    node = cluster.start_node(2 * options.keys * len(VALUE))
-    store, rng, stored = cluster.store(), random.Random(1), 0
-    empty = [resident_bytes(process.pid) for process in (master, node)]
+    """Memory per key, and batched lookups of random keys, with a tenth of the keys and with all."""
+    stores, rng = {}, random.Random(1)
     for count in (options.keys // 10, options.keys):
-        puts = (count - stored) / fill(store, stored, count)
-        stored, seconds = count, []
-        for _ in range(200):
-            batch = [key(rng.randrange(count)) for _ in range(LOOKUP_BATCH)]
-            spent, found = timed(store.batch_exists, batch)
-            assert all(found)
-            seconds.append(spent)
+        cluster, master = start_cluster(stack)
+        processes = master, cluster.start_node(2 * count * len(VALUE))
+        stores[count], empty = cluster.store(), [resident_bytes(each.pid) for each in processes]
+        puts = count / fill(stores[count], 0, count)
+        lookups_per_second(stores[count], count, rng)  # Leases take memory too.
         in_master, in_node = (
             (resident_bytes(process.pid) - before) / count
-            for process, before in zip((master, node), empty, strict=True)
+            for process, before in zip(processes, empty, strict=True)
         )
         print(
-            f"{count:,} keys of {len(key(0))} bytes: {puts:,.0f} puts/s, "
-            f"{LOOKUP_BATCH / statistics.median(seconds):,.0f} lookups/s; resident per key, "
+            f"{count:,} keys of {len(key(0))} bytes: {puts:,.0f} puts/s; resident per key, "
             f"{in_master:.0f} B in the master and {in_node:.0f} B in the node"
         )
+    # The two take turns, so that both meet the same noise.
+    turns = [[lookups_per_second(stores[count], count, rng) for count in stores] for _ in range(15)]
+    few, many = map(statistics.median, zip(*turns, strict=True))
+    fall = statistics.median(1 - large / small for small, large in turns)
+    print(f"lookups/s: {few:,.0f} and {many:,.0f}; the median turn falls by {fall:.0%}")
 
 
 def probe(address, count, pipe):
@@ -202,15 +212,16 @@ def snapshot(stack, options):
 
 
 def node_loss(stack, options):
-    """Single lookups from the death of a node until the master has forgotten its keys."""
-    probed = Probed(stack, options)
+    """Single lookups while the master forgets the keys of a node that has fallen silent."""
+    probed = Probed(stack, options, "--client_ttl=3")
+    # Not killed: this host would be busy freeing its memory, as no master's host is.
+    freeze(probed.nodes[0])
+    assert eventually(lambda: len(status(probed.cluster)["nodes"]) == 1)
 
     def lose():
-        probed.nodes[0].kill()
-
         def forgotten():
             now = status(probed.cluster)
-            return len(now["nodes"]) == 1 and now["objects"] == now["nodes"][0]["objects"]
+            return now["objects"] == now["nodes"][0]["objects"]
 
         assert eventually(forgotten, 120)
         return f"the loss of {options.keys - status(probed.cluster)['objects']:,} keys"

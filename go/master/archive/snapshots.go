@@ -52,21 +52,26 @@ func (s Snapshots) Save(name object.Version, parts iter.Seq[*catalog.Part], keep
 
 func write(file *os.File, parts iter.Seq[*catalog.Part]) (err error) {
 	var frames []byte
-	flush := func() error {
-		_, err := file.Write(frames)
-		frames = frames[:0]
-		return cmp.Or(err, file.Sync())
-	}
+	unsynced := 0
 	for part := range parts {
-		if frames, err = appendFrame(frames, part); err == nil && len(frames) >= syncBytes {
-			err = flush()
-		}
-		if err != nil {
+		if frames, err = appendFrame(frames[:0], part); err != nil {
 			return err
 		}
+		if _, err = file.Write(frames); err != nil {
+			return err
+		}
+		unsynced += len(frames)
+		if unsynced >= syncBytes {
+			if err = file.Sync(); err != nil {
+				return err
+			}
+			unsynced = 0
+		}
 	}
-	frames, err = appendFrame(frames, nil)
-	return cmp.Or(err, flush())
+	if frames, err = appendFrame(frames[:0], nil); err == nil {
+		_, err = file.Write(frames)
+	}
+	return cmp.Or(err, file.Sync())
 }
 
 // Restore returns a fresh catalog that has inherited the newest sound snapshot, if there is one.

@@ -3,6 +3,7 @@ package catalog
 import (
 	"iter"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/slab"
 )
@@ -26,6 +27,7 @@ func scan[T any](c *Catalog, collect func([]T, slab.ID) []T) iter.Seq[[]T] {
 			if found, more = stretch(first); len(found) > 0 && !yield(found) {
 				return
 			}
+			guest.Yield()
 		}
 	}
 }

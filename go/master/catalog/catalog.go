@@ -9,7 +9,6 @@ package catalog
 
 import (
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,8 +22,6 @@ import (
 	"mooncake_go/go/slab"
 	"mooncake_go/go/wire"
 )
-
-const stepsPerHold = 512
 
 // An Instant is nanoseconds since 1970, on a clock that never runs backwards.
 type Instant int64
@@ -68,8 +65,9 @@ type Catalog struct {
 	config Config
 
 	mu      sync.Mutex
-	steps   int
 	waiting atomic.Int32 // for mu
+	steps   int          // since mu was taken
+	toiled  bool         // in some of those
 	random  *rand.Rand
 	changed chan struct{} // nil while nobody waits
 
@@ -147,26 +145,6 @@ func New(now Instant, config Config) (*Catalog, error) {
 		t.quota = quota
 	}
 	return c, nil
-}
-
-// step counts one object's worth of work, and now and then lets others have
-// the lock. Whatever the caller read before it may have changed.
-func (c *Catalog) step() {
-	c.steps++
-	if c.steps >= stepsPerHold && c.waiting.Load() > 0 {
-		c.mu.Unlock()
-		runtime.Gosched()
-		c.lock()
-	}
-}
-
-func (c *Catalog) lock() {
-	if !c.mu.TryLock() {
-		c.waiting.Add(1)
-		c.mu.Lock()
-		c.waiting.Add(-1)
-	}
-	c.steps = 0
 }
 
 // Changed returns a channel that closes when room may have been freed, or a

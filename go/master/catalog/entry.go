@@ -128,6 +128,7 @@ func (c *Catalog) sweep(now Instant, done func() bool) {
 	for id := slab.ID(1); id <= c.objects.Last() && !done(); id++ {
 		if c.objects.Has(id) {
 			c.prune(now, id)
+			c.toil()
 		}
 		c.step()
 	}

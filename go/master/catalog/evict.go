@@ -51,6 +51,7 @@ func (c *Catalog) evictNext(now Instant, scope *tenant, desperate bool) (freed u
 			freed += object.Footprint(e.size)
 			c.countEviction(e, reason)
 			c.evict(now, id)
+			c.toil()
 		}
 		reason = WithGroup
 	}
