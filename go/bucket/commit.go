@@ -1,6 +1,8 @@
 package bucket
 
 import (
+	"cmp"
+
 	"mooncake_go/go/pagefile"
 )
 
@@ -9,13 +11,12 @@ var overlapBytes uint64 = eagerBytes / 2
 
 // A batch is jobs whose payloads are on their way into a bucket.
 type batch struct {
-	into   *openBucket
-	jobs   []*job
-	whole  []*job // those whose memory was there throughout
-	bytes  uint64
-	writer *pagefile.Writer // nil if nothing was written
-	err    error
-	last   bool // the bucket takes no more
+	into  *openBucket
+	jobs  []*job
+	bytes uint64
+	lanes []lane // none if nothing was written
+	err   error
+	last  bool // the bucket takes no more
 }
 
 // uncommitted is what admitted jobs will add to the table once they are committed.
@@ -50,8 +51,12 @@ func (s *Store) awaitSettled() {
 // settle syncs a batch's payloads, and then commits them.
 func (s *Store) settle(b *batch) {
 	o, err, spoilt := b.into, b.err, false
-	if b.writer != nil {
-		err = b.writer.Finish()
+	var whole []*job
+	for _, l := range b.lanes {
+		err, whole = cmp.Or(err, l.writer.Finish()), append(whole, l.whole...)
+	}
+	if err == nil && len(b.lanes) > 0 {
+		err = o.file.Sync()
 	}
 	s.locked(func() {
 		if spoilt = o.spoilt; err == nil {
@@ -61,7 +66,7 @@ func (s *Store) settle(b *batch) {
 	s.changing(func() {
 		// An earlier sync that failed may have been the one to hear of this batch's loss.
 		if s.uncommitted.add(b.jobs, -1); err == nil && !spoilt {
-			err = s.commit(o.bucket, b.whole)
+			err = s.commit(o.bucket, whole)
 		}
 		if err != nil {
 			s.locked(func() { o.spoilt = true })

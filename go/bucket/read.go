@@ -42,7 +42,7 @@ func (s *Store) Get(version object.Version) (*Reader, error) {
 	meta, err := object.ParseMeta(e.meta)
 	var file *pagefile.File
 	if err == nil {
-		file, err = pagefile.Open(s.dir.fs, s.dir.dataPath(b.id))
+		file, err = s.openForReading(b)
 	}
 	if err != nil {
 		r.ReadFailed(err)
@@ -50,6 +50,17 @@ func (s *Store) Get(version object.Version) (*Reader, error) {
 		return nil, object.Errorf(object.FileRead, "%w", err)
 	}
 	return pagefile.NewReader(file, pagefile.Extent{Version: version, Offset: e.offset, Size: meta.Size}, r), nil
+}
+
+func (s *Store) openForReading(b *bucket) (file *pagefile.File, err error) {
+	s.locked(func() { file = b.reading })
+	if file != nil && file.Share() {
+		return file, nil
+	}
+	if file, err = pagefile.Open(s.dir.fs, s.dir.dataPath(b.id)); err == nil {
+		s.locked(func() { b.reading = file })
+	}
+	return file, err
 }
 
 // A read is the store's side of a Reader.

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 )
@@ -37,7 +38,7 @@ type Store struct {
 	log    *slog.Logger
 	dir    *directory
 	index  atomic.Pointer[index] // replaced under change; complete unless broken
-	gate   pagefile.Gate
+	gate   guest.Gate
 	events *notifier
 
 	// change serializes changes to .meta files, the state file and the index.

@@ -44,6 +44,7 @@ type bucket struct {
 	pins    int   // readers, the writer, or whoever is removing it
 	gone    bool  // out of the table; the last to unpin removes the .bucket file
 	place   *list.Element
+	reading *pagefile.File // that its readers share; it may have been closed since
 }
 
 // A table has the buckets in eviction order, and adds up what they take.

@@ -1,7 +1,6 @@
 package bucket
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -228,27 +227,4 @@ func (s *Store) openBucket(class object.Class) error {
 	s.locked(func() { s.table.add(b) })
 	s.open[class] = &openBucket{bucket: b, file: file}
 	return nil
-}
-
-// writePayloads starts the writes of a batch, which settle finishes.
-func (s *Store) writePayloads(b *batch) {
-	o := b.into
-	start, end := o.end, pagefile.RoundUp(b.jobs[len(b.jobs)-1].extent.End())
-	o.end, b.bytes = end, end-start
-	if b.err = o.file.Allocate(start, end); b.err != nil {
-		return
-	}
-	b.writer = pagefile.NewWriter(o.file, start, &s.gate)
-	if start == 0 {
-		b.writer.Write(dataFormat.Header(pagefile.Fields{uint64(o.id)}))
-	}
-	for _, j := range b.jobs {
-		if err := b.writer.Append(j.extent, j.Object); err == nil {
-			b.whole = append(b.whole, j)
-		} else if errors.Is(err, object.Corrupt) {
-			s.noteError(CorruptMemory, "writing bucket "+o.id.String(), err)
-		} else if !errors.Is(err, object.Stale) {
-			break
-		}
-	}
 }

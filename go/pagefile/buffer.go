@@ -2,6 +2,9 @@ package pagefile
 
 import (
 	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,29 +16,50 @@ const (
 	// bufferBytes leaves room for a window of page sums, and to align both ends.
 	bufferBytes = chunkBytes + 3*PageBytes
 
-	// ioDepth is how many chunks one reader or writer has in flight: 8 MiB.
-	ioDepth = 16
+	// DeepBytes in flight keep a disk busy.
+	DeepBytes = 8 << 20
+	// maxSteps bounds the buffers of a Pipeline, whose reads may be small.
+	maxSteps = 32
 
-	// maxIdleBuffers bounds the memory kept between transfers, at 66 MiB. More
+	// keptBuffers bounds the memory kept between transfers, at 66 MiB. More
 	// are mapped when needed, so no transfer waits for another's buffers.
-	maxIdleBuffers = 128
+	keptBuffers = 128
 )
 
-var idleBuffers = make(chan []byte, maxIdleBuffers)
+// kept are the buffers that are reused, latest first, so that few are ever
+// touched. They share huge pages, which a disk takes as one piece each and not 128.
+var kept struct {
+	sync.Mutex
+	memory []byte
+	idle   [][]byte
+}
 
-// getBuffer returns bufferBytes of page-aligned memory outside the Go heap.
-func getBuffer() ([]byte, error) {
-	select {
-	case buffer := <-idleBuffers:
-		return buffer, nil
-	default:
-	}
-	buffer, err := unix.Mmap(-1, 0, bufferBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+func mapBuffers(count int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, count*bufferBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, fmt.Errorf("mapping an I/O buffer: %w", err)
 	}
 	// A fork during direct I/O must not leave the result in the child's copy.
-	_ = unix.Madvise(buffer, unix.MADV_DONTFORK)
+	_ = unix.Madvise(memory, unix.MADV_DONTFORK)
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE)
+	return memory, nil
+}
+
+// getBuffer returns bufferBytes of page-aligned memory outside the Go heap.
+func getBuffer() (buffer []byte, err error) {
+	kept.Lock()
+	defer kept.Unlock()
+	if kept.memory == nil {
+		if kept.memory, err = mapBuffers(keptBuffers); err != nil {
+			return nil, err
+		}
+		kept.idle = slices.Collect(slices.Chunk(kept.memory, bufferBytes))
+	}
+	last := len(kept.idle) - 1
+	if last < 0 {
+		return mapBuffers(1)
+	}
+	buffer, kept.idle = kept.idle[last], kept.idle[:last]
 	return buffer, nil
 }
 
@@ -44,9 +68,12 @@ func putBuffer(buffer []byte) {
 	if buffer == nil {
 		return
 	}
-	select {
-	case idleBuffers <- buffer[:bufferBytes]:
-	default:
-		_ = unix.Munmap(buffer[:bufferBytes])
+	buffer = buffer[:bufferBytes]
+	kept.Lock()
+	defer kept.Unlock()
+	if uintptr(unsafe.Pointer(&buffer[0]))-uintptr(unsafe.Pointer(&kept.memory[0])) < uintptr(len(kept.memory)) {
+		kept.idle = append(kept.idle, buffer)
+	} else {
+		_ = unix.Munmap(buffer)
 	}
 }

@@ -2,8 +2,8 @@ package pagefile
 
 import (
 	"errors"
-	"io"
 	"os"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/sys/unix"
@@ -16,29 +16,51 @@ import (
 type File struct {
 	file vfs.File
 	fd   int // negative for a simulated or borrowed file
+	// direct lends the descriptor of a real file that is past the page cache. Others have none.
+	direct  func(use func(fd uintptr)) error
+	sharers atomic.Int64 // beside its first user
 }
 
 // Open opens a file for reading.
-func Open(fs vfs.FS, path string) (*File, error) { return newFile(fs.Open(path)) }
-
-// Create creates a file for writing.
-func Create(fs vfs.FS, path string) (*File, error) {
-	return newFile(fs.Create(path, vfs.WriteCategoryUnspecified))
-}
-
-func newFile(file vfs.File, err error) (*File, error) {
+func Open(fs vfs.FS, path string) (*File, error) {
+	file, err := fs.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file, int(file.Fd())}
+	return newFile(fs, file), nil
+}
+
+// Create creates a file for writing.
+func Create(fs vfs.FS, path string) (*File, error) {
+	file, err := fs.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return nil, err
+	}
+	return newFile(fs, file), nil
+}
+
+func newFile(fs vfs.FS, file vfs.File) *File {
+	f := &File{file: file, fd: int(file.Fd())}
 	if !f.setFlags(unix.O_DIRECT) {
 		f.advise(unix.FADV_RANDOM)
+	} else if fs == vfs.Default {
+		f.direct = func(use func(uintptr)) error { use(uintptr(f.fd)); return nil }
 	}
-	return f, nil
+	return f
 }
 
 // Borrow returns a File for reading what a Reader has lent. Closing it leaves file open.
-func Borrow(file *os.File) *File { return &File{borrowed{lent: file}, -1} }
+func Borrow(file *os.File) *File {
+	f := &File{file: borrowed{lent: file}, fd: -1}
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // if it is closed, reads say so
+			if flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0); err == nil && flags&unix.O_DIRECT != 0 {
+				f.direct = raw.Control
+			}
+		})
+	}
+	return f
+}
 
 type borrowed struct {
 	vfs.File // nil: it is only read
@@ -48,8 +70,23 @@ type borrowed struct {
 func (b borrowed) ReadAt(p []byte, offset int64) (int, error) { return b.lent.ReadAt(p, offset) }
 func (borrowed) Close() error                                 { return nil }
 
-// Close closes the file.
-func (f *File) Close() error { return f.file.Close() }
+// Share counts in one more user, who must Close f too. It fails once the last has.
+func (f *File) Share() bool {
+	for sharers := f.sharers.Load(); sharers >= 0; sharers = f.sharers.Load() {
+		if f.sharers.CompareAndSwap(sharers, sharers+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// Close closes the file, unless it is still shared.
+func (f *File) Close() error {
+	if f.sharers.Add(-1) >= 0 {
+		return nil
+	}
+	return f.file.Close()
+}
 
 func (f *File) setFlags(flags int) bool {
 	_, err := unix.FcntlInt(uintptr(f.fd), unix.F_SETFL, flags)
@@ -57,17 +94,6 @@ func (f *File) setFlags(flags int) bool {
 }
 
 func (f *File) advise(advice int) { _ = unix.Fadvise(f.fd, 0, 0, advice) }
-
-// transfer reads or writes, through the page cache if the filesystem turns out
-// to want more alignment than a page.
-func (f *File) transfer(op func([]byte, int64) (int, error), pages []byte, offset uint64) (int, error) {
-	n, err := op(pages, int64(offset))
-	if errors.Is(err, unix.EINVAL) && f.setFlags(0) {
-		f.advise(unix.FADV_RANDOM)
-		return op(pages, int64(offset))
-	}
-	return n, err
-}
 
 // Allocate grows the file ahead of its writes, since filesystems run writes in
 // parallel only if they don't extend it. It fails only for want of space.
@@ -79,18 +105,13 @@ func (f *File) Allocate(offset, end uint64) error {
 	return nil
 }
 
-// read returns the bytes from offset to end, within buffer, and how many it
-// took from the disk to get them.
-func (f *File) read(buffer []byte, offset, end uint64) (data []byte, moved int, err error) {
-	start := offset &^ (PageBytes - 1)
-	moved, err = f.transfer(f.file.ReadAt, buffer[:RoundUp(end)-start], start)
-	switch {
-	case start+uint64(moved) >= end:
-		return buffer[offset-start : end-start], moved, nil
-	case err == nil || errors.Is(err, io.EOF):
-		return nil, moved, object.Errorf(object.Corrupt, "the file ends before byte %d", end)
+// Sync makes what Writers have finished durable.
+func (f *File) Sync() error {
+	if err := f.file.SyncData(); err != nil {
+		return object.Errorf(object.FileWrite, "%w", err)
 	}
-	return nil, moved, object.Errorf(object.FileRead, "%w", err)
+	f.advise(unix.FADV_DONTNEED) // where direct I/O was refused
+	return nil
 }
 
 // IsFull reports whether err says that the disk has no room.

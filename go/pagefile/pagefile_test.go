@@ -9,12 +9,13 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 	"mooncake_go/go/pagefile/pagetest"
 )
 
-func create(t *testing.T, gate *pagefile.Gate) (string, *pagefile.Writer) {
+func create(t *testing.T, gate *guest.Gate) (string, *pagefile.Writer) {
 	path := filepath.Join(t.TempDir(), "pages")
 	file, err := pagefile.Create(vfs.Default, path)
 	require.NoError(t, err)
@@ -23,7 +24,7 @@ func create(t *testing.T, gate *pagefile.Gate) (string, *pagefile.Writer) {
 }
 
 func write(t *testing.T, sizes ...uint64) (path string, extents []pagefile.Extent) {
-	path, w := create(t, new(pagefile.Gate))
+	path, w := create(t, new(guest.Gate))
 	var end uint64
 	for n, size := range sizes {
 		extent := pagefile.Place(end, pagetest.Version(uint64(n)), size)
@@ -86,16 +87,15 @@ func TestCallersErrors(t *testing.T) {
 	const size = 6 << 20
 	path, extents := write(t, size)
 	r := open(t, path, extents[0])
-	require.ErrorIs(t, r.ReadInto([]object.Range{{Offset: size, Length: 1}}, nil), object.Invalid)
-	require.ErrorIs(t, r.ReadInto([]object.Range{{Length: 1}}, nil), object.ShortBuffer)
+	require.ErrorIs(t, r.ReadTo([]object.Range{{Offset: size, Length: 1}}, nil), object.Invalid)
 	require.ErrorIs(t, r.ReadTo([]object.Range{{Length: size}}, func([]byte) error { return object.Interrupted }), object.Interrupted)
 	require.NoError(t, r.Close())
-	require.ErrorIs(t, r.ReadInto(nil, nil), object.Closed)
+	require.ErrorIs(t, r.ReadTo(nil, nil), object.Closed)
 }
 
 func TestBadMemoryLeavesTheWriterSound(t *testing.T) {
 	const size = 200 << 10
-	gate := new(pagefile.Gate)
+	gate := new(guest.Gate)
 	path, w := create(t, gate)
 	var extent pagefile.Extent
 	add := func(o pagefile.Object) error {

@@ -3,7 +3,6 @@ package pagefile
 import (
 	"encoding/binary"
 	"iter"
-	"sync"
 	"sync/atomic"
 
 	"mooncake_go/go/object"
@@ -65,9 +64,13 @@ func (r *Reader) Sums() ([]uint64, error) {
 	if r.closed.Load() {
 		return nil, object.Closed
 	}
-	encoded, err := r.readCopy(r.extent.partSums(), r.extent.End())
-	if err != nil {
-		return nil, r.failed(err)
+	var encoded []byte
+	p, of := Pipeline{AheadBytes: DeepBytes}, &reading{Reader: r}
+	defer p.Close()
+	p.copy(of, r.extent.partSums(), r.extent.End(), &encoded)
+	p.Drain()
+	if of.err != nil {
+		return nil, of.err
 	}
 	sums := make([]uint64, object.PartCount(r.extent.Size))
 	end := len(sums) * sumBytes
@@ -80,64 +83,13 @@ func (r *Reader) Sums() ([]uint64, error) {
 	return sums, nil
 }
 
-// ReadInto copies the ranges' bytes to the start of dst, one after another.
-func (r *Reader) ReadInto(ranges []object.Range, dst object.Buffers) error {
-	if err := r.check(ranges); err != nil {
-		return err
-	}
-	if need, have := object.TotalLength(ranges), dst.Size(); need > have {
-		return object.Errorf(object.ShortBuffer, "the ranges have %d bytes, and the buffers %d", need, have)
-	}
-	cursor := dst.Cursor()
-	return r.ReadTo(ranges, func(chunk []byte) error {
-		cursor.Fill(chunk)
-		return nil
-	})
-}
-
-// ReadTo passes the ranges' bytes to consume, verified and in order, while it
-// reads ahead. A chunk lies within one range, and is valid until consume returns.
-func (r *Reader) ReadTo(ranges []object.Range, consume func(chunk []byte) error) error {
-	if err := r.check(ranges); err != nil {
-		return err
-	}
-	var ahead []*span
-	defer func() {
-		for _, s := range ahead {
-			<-s.fetched //nolint:errcheck // only its buffer is wanted
-			putBuffer(s.buffer)
-		}
-	}()
-	deliver := func() error {
-		s := ahead[0]
-		ahead = ahead[1:]
-		err := <-s.fetched
-		defer putBuffer(s.buffer)
-		if err != nil {
-			return r.failed(err)
-		}
-		for _, piece := range s.pieces {
-			if err := consume(s.data[piece.Offset-s.first*PageBytes:][:piece.Length]); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	for s := range r.spans(ranges) {
-		if len(ahead) == ioDepth {
-			if err := deliver(); err != nil {
-				return err
-			}
-		}
-		s.fetched = Start("page reader", func() error { return r.fetch(s) })
-		ahead = append(ahead, s)
-	}
-	for len(ahead) > 0 {
-		if err := deliver(); err != nil {
-			return err
-		}
-	}
-	return nil
+// ReadTo is Pipeline.Read, for one object at once.
+func (r *Reader) ReadTo(ranges []object.Range, consume func(chunk []byte) error) (err error) {
+	p := Pipeline{AheadBytes: DeepBytes}
+	defer p.Close()
+	p.Read(r, ranges, consume, func(outcome error) { err = outcome })
+	p.Drain()
+	return err
 }
 
 func (r *Reader) check(ranges []object.Range) error {
@@ -163,16 +115,13 @@ func (r *Reader) failed(err error) error {
 type span struct {
 	first, end uint64 // page numbers
 	pieces     []object.Range
-	windowSums func() ([]byte, error)
-	fetched    <-chan error
-
-	buffer, data []byte // set by fetch
 }
 
+func (s *span) window() uint64 { return s.first / windowPages }
+
 // spans cuts ranges into reads, joining successive ones whose pages touch.
-func (r *Reader) spans(ranges []object.Range) iter.Seq[*span] {
+func spans(ranges []object.Range) iter.Seq[*span] {
 	return func(yield func(*span) bool) {
-		windows := map[uint64]func() ([]byte, error){}
 		var s *span
 		var limit uint64 // the offset at which s is full
 		for _, each := range ranges {
@@ -182,12 +131,8 @@ func (r *Reader) spans(ranges []object.Range) iter.Seq[*span] {
 					if s != nil && !yield(s) {
 						return
 					}
-					window := page / windowPages
-					if windows[window] == nil {
-						windows[window] = sync.OnceValues(func() ([]byte, error) { return r.readWindow(window) })
-					}
-					s = &span{first: page, windowSums: windows[window]}
-					limit = min(page*PageBytes+chunkBytes, (window+1)*windowPages*PageBytes)
+					s = &span{first: page}
+					limit = min(page*PageBytes+chunkBytes, (s.window()+1)*windowPages*PageBytes)
 				}
 				end := min(each.End(), limit)
 				s.pieces = append(s.pieces, object.Range{Offset: at, Length: end - at})
@@ -201,63 +146,19 @@ func (r *Reader) spans(ranges []object.Range) iter.Seq[*span] {
 	}
 }
 
-// fetch reads and verifies s.
-func (r *Reader) fetch(s *span) (err error) {
-	if s.buffer, err = getBuffer(); err != nil {
-		return object.Errorf(object.FileRead, "%w", err)
-	}
-	e := r.extent
-	start, end := e.Offset+s.first*PageBytes, e.Offset+min(s.end*PageBytes, e.Size)
-	var sums []byte
-	if s.end == e.pages() && s.end <= windowPages {
-		// The sums are few and follow the last page, so one read gets both.
-		if s.data, err = r.read(s.buffer, start, e.partSums()); err != nil {
-			return err
-		}
-		s.data, sums = s.data[:end-start], s.data[end-start:]
-	} else {
-		if s.data, err = r.read(s.buffer, start, end); err != nil {
-			return err
-		}
-		if sums, err = s.windowSums(); err != nil {
-			return err
-		}
-	}
-	for page, rest := s.first, s.data; len(rest) > 0; page++ {
+// deliver verifies the pages of s against the sums of its window, and passes on its pieces.
+func (r *Reader) deliver(s *span, data, sums []byte, consume func(chunk []byte) error) error {
+	for page, rest := s.first, data; len(rest) > 0; page++ {
 		n := min(PageBytes, len(rest))
-		if e.sum(page, rest[:n]) != binary.LittleEndian.Uint64(sums[page%windowPages*sumBytes:]) {
-			return object.Errorf(object.Corrupt, "page %d of version %v doesn't match its checksum", page, e.Version)
+		if r.extent.sum(page, rest[:n]) != binary.LittleEndian.Uint64(sums[page%windowPages*sumBytes:]) {
+			return r.failed(object.Errorf(object.Corrupt, "page %d of version %v doesn't match its checksum", page, r.extent.Version))
 		}
 		rest = rest[n:]
 	}
-	return nil
-}
-
-func (r *Reader) readWindow(window uint64) ([]byte, error) {
-	start := r.extent.pageSums() + window*windowPages*sumBytes
-	return r.readCopy(start, min(start+windowPages*sumBytes, r.extent.partSums()))
-}
-
-// readCopy reads checksums onto the heap.
-func (r *Reader) readCopy(start, end uint64) ([]byte, error) {
-	buffer, err := getBuffer()
-	if err != nil {
-		return nil, object.Errorf(object.FileRead, "%w", err)
-	}
-	defer putBuffer(buffer)
-	all := make([]byte, 0, end-start)
-	for ; start < end; start += chunkBytes {
-		data, err := r.read(buffer, start, min(start+chunkBytes, end))
-		if err != nil {
-			return nil, err
+	for _, piece := range s.pieces {
+		if err := consume(data[piece.Offset-s.first*PageBytes:][:piece.Length]); err != nil {
+			return err
 		}
-		all = append(all, data...)
 	}
-	return all, nil
-}
-
-func (r *Reader) read(buffer []byte, start, end uint64) ([]byte, error) {
-	data, moved, err := r.file.read(buffer, start, end)
-	r.diskBytes.Add(uint64(moved))
-	return data, err
+	return nil
 }

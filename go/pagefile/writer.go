@@ -3,50 +3,27 @@ package pagefile
 import (
 	"cmp"
 	"encoding/binary"
-	"sync"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 )
-
-// A Gate stands between writers and payload memory. It is never held across
-// I/O, so the memory can be taken back even from a writer whose disk hangs.
-type Gate struct {
-	mu   sync.RWMutex
-	shut bool
-}
-
-// Shut returns once no writer behind g will touch a payload or call Intact again.
-func (g *Gate) Shut() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.shut = true
-}
-
-func (g *Gate) pass(use func()) bool {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	if !g.shut {
-		use()
-	}
-	return !g.shut
-}
 
 // A Writer appends to a file, filling one chunk while earlier ones are written.
 // It keeps its first I/O error for Finish, which must always be called.
 type Writer struct {
 	file    *File
-	gate    *Gate
+	gate    *guest.Gate
 	start   uint64 // where chunk goes in the file; on a page boundary
 	chunk   []byte // nil until there is something to put in it
-	writing []<-chan error
+	writing []*transfer
 	err     error
 }
 
-// NewWriter returns a writer that starts at offset, a page boundary.
-func NewWriter(file *File, offset uint64, gate *Gate) *Writer {
+// NewWriter returns a writer that starts at offset, a page boundary. It
+// touches payloads, and calls Intact, only through gate.
+func NewWriter(file *File, offset uint64, gate *guest.Gate) *Writer {
 	return &Writer{file: file, gate: gate, start: offset}
 }
 
@@ -74,7 +51,7 @@ func (w *Writer) Append(extent Extent, o Object) error {
 		if w.err != nil {
 			return w.failure()
 		}
-		if !w.gate.pass(func() { payload.Drain(data) }) {
+		if !w.gate.Pass(func() { payload.Drain(data) }) {
 			return object.Closed
 		}
 		// Only the copy is hashed: it can't change between the two checksums.
@@ -89,7 +66,7 @@ func (w *Writer) Append(extent Extent, o Object) error {
 		}
 	}
 	intact := true
-	if !w.gate.pass(func() { intact = o.Intact == nil || o.Intact() }) {
+	if !w.gate.Pass(func() { intact = o.Intact == nil || o.Intact() }) {
 		return object.Closed
 	}
 	if !intact {
@@ -103,20 +80,16 @@ func (w *Writer) Append(extent Extent, o Object) error {
 	return nil
 }
 
-// Finish pads the file to a page boundary and makes what was written durable.
+// Finish pads the file to a page boundary and waits for the writes, which File.Sync then makes durable.
 func (w *Writer) Finish() error {
 	w.padTo(RoundUp(w.offset()))
 	w.flush()
 	putBuffer(w.chunk)
 	w.chunk = nil
 	w.await(0)
-	if w.err == nil {
-		w.err = w.file.file.SyncData()
-	}
 	if w.err != nil {
 		return w.failure()
 	}
-	w.file.advise(unix.FADV_DONTNEED) // where direct I/O was refused
 	return nil
 }
 
@@ -144,7 +117,7 @@ func (w *Writer) extend(n uint64) []byte {
 
 // flush starts writing the chunk's whole pages, and moves the rest to a new one.
 func (w *Writer) flush() {
-	w.await(ioDepth - 1)
+	w.await(DeepBytes/chunkBytes - 1)
 	if w.err != nil {
 		return
 	}
@@ -160,17 +133,14 @@ func (w *Writer) flush() {
 		putBuffer(pages)
 		return
 	}
-	w.writing = append(w.writing, Start("page writer", func() error {
-		defer putBuffer(pages)
-		_, err := w.file.transfer(w.file.file.WriteAt, pages, offset)
-		return err
-	}))
+	w.writing = append(w.writing, w.file.start(aioWrite, pages, offset))
 }
 
 // await waits until at most limit writes are in flight.
 func (w *Writer) await(limit int) {
 	for len(w.writing) > limit {
-		w.err = cmp.Or(w.err, <-w.writing[0])
+		w.err = cmp.Or(w.err, w.writing[0].wait())
+		putBuffer(w.writing[0].pages)
 		w.writing = w.writing[1:]
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/zeebo/xxh3"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 )
@@ -108,11 +109,11 @@ func (t tree) writeTemp(path string, extent pagefile.Extent, o Object) error {
 	if err := file.Allocate(0, fileBytes(extent.Size, o.Meta)); err != nil {
 		return errors.Join(err, file.Close())
 	}
-	w := pagefile.NewWriter(file, 0, new(pagefile.Gate))
+	w := pagefile.NewWriter(file, 0, new(guest.Gate))
 	w.Write(format.Header(pagefile.Fields{extent.Size, uint64(len(o.Meta)), xxh3.HashString(o.Meta)}))
 	err = w.Append(extent, o)
 	w.Write([]byte(o.Meta))
-	return cmp.Or(err, w.Finish(), file.Close())
+	return cmp.Or(err, w.Finish(), file.Sync(), file.Close())
 }
 
 // create makes path's subdirectory if need be, but never the root: where that

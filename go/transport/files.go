@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"sync"
 	"sync/atomic"
 
 	"mooncake_go/go/guest"
@@ -22,15 +21,13 @@ const maxFileReaders = 256
 func (f *Files) Hung() bool { return f.readers.Load() >= maxFileReaders }
 
 type fileBatch struct {
-	reads []Read
-	open  func(item int, r Read) (*pagefile.Reader, error)
-	next  atomic.Int64
-
-	mu        sync.RWMutex // shared for touching reads and their memory
-	abandoned bool
+	reads  []Read
+	open   func(item int, r Read) (*pagefile.Reader, error)
+	next   atomic.Int64
+	caller guest.Gate // to reads and their memory
 }
 
-// Read makes reads, some at a time, from the files that open gives. It closes those.
+// Read makes reads from the files that open gives, and closes those.
 func (f *Files) Read(d guest.Deadline, reads []Read, workers int, open func(item int, r Read) (*pagefile.Reader, error)) {
 	FailReads(reads, object.Timeout)
 	b, done := &fileBatch{reads: reads, open: open}, make(chan struct{})
@@ -49,41 +46,45 @@ func (f *Files) Read(d guest.Deadline, reads []Read, workers int, open func(item
 		})
 	}
 	_ = d.Wait(done) // what is unfinished keeps its Timeout
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.abandoned = true
-}
-
-// guarded runs fn unless the call has returned.
-func (b *fileBatch) guarded(fn func()) error {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	if b.abandoned {
-		return object.Timeout
-	}
-	fn()
-	return nil
+	b.caller.Shut()
 }
 
 func (b *fileBatch) work() {
+	pipeline := pagefile.Pipeline{AheadBytes: pagefile.DeepBytes / 2} // a call has several workers
+	defer pipeline.Close()
 	for i := int(b.next.Add(1) - 1); i < len(b.reads); i = int(b.next.Add(1) - 1) {
-		var r Read
-		if b.guarded(func() { r = b.reads[i] }) != nil {
-			return
+		if !b.begin(&pipeline, i) {
+			break
 		}
-		r.Err = guest.Contain("reading a file", func() error { return b.read(i, &r) })
-		_ = b.guarded(func() { b.reads[i].Err, b.reads[i].Staged = r.Err, r.Staged })
 	}
+	pipeline.Drain()
 }
 
-func (b *fileBatch) read(item int, r *Read) error {
-	file, err := b.open(item, *r)
-	if err != nil {
-		return err
+// begin adds a read to pipeline, unless the call has returned.
+func (b *fileBatch) begin(pipeline *pagefile.Pipeline, item int) bool {
+	var r Read
+	if !b.caller.Pass(func() { r = b.reads[item] }) {
+		return false
 	}
-	defer file.Close()
-	return file.ReadTo(r.Ranges, func(chunk []byte) error {
+	finish := func(err error) {
+		b.caller.Pass(func() { b.reads[item].Err, b.reads[item].Staged = err, r.Staged })
+	}
+	file, err := b.open(item, r)
+	if err != nil {
+		finish(err)
+		return true
+	}
+	pipeline.Read(file, r.Ranges, func(chunk []byte) error {
 		r.Staged = max(r.Staged, uint64(len(chunk)))
-		return b.guarded(func() { r.Into.Fill(chunk) })
+		return guest.Contain("reading a file", func() error {
+			if !b.caller.Pass(func() { r.Into.Fill(chunk) }) {
+				return object.Timeout
+			}
+			return nil
+		})
+	}, func(err error) {
+		_ = file.Close() // it was only read
+		finish(err)
 	})
+	return true
 }

@@ -89,6 +89,7 @@ type Attached struct {
 // Loans says where in its bucket each borrowed object lies.
 type Loans struct {
 	Codes   Packed[object.Code] `msgpack:"codes"`
+	Files   Packed[uint32]      `msgpack:"files"` // indexes of the descriptors that came before
 	Offsets Packed[uint64]      `msgpack:"offsets"`
 }
 

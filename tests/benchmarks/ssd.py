@@ -6,8 +6,8 @@ It needs fio, and about 10 GB in DIRECTORY, which it leaves as it found it.
 """
 
 import contextlib
+import itertools
 import json
-import mmap
 import os
 import random
 import re
@@ -21,7 +21,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import CLI, MIB, Cluster, eventually, http_get
 
-PASS_BYTES, BATCH_BYTES, ROUNDS = 3072 * MIB, 64 * MIB, 5
+PASS_BYTES, BATCH_BYTES, ROUNDS = 3072 * MIB, 64 * MIB, 11
+CALL_BYTES, PAGE = (64 * MIB, 256 * MIB), 4096
+
+
+def chunks(items, count):
+    return [items[at : at + count] for at in range(0, len(items), count)]
 
 
 def drop_from_page_cache(directory):
@@ -51,52 +56,67 @@ def cluster_in(parent):
         yield cluster, Path(directory), (*CLI, "node", f"--ssd_path={directory}/ssd")
 
 
+def views(memory, size):
+    return [memoryview(memory)[at : at + size] for at in range(0, len(memory), size)]
+
+
+def offload(cluster, store, batches, values):
+    """GB/s of objects made durable, under the puts that bring them."""
+    start, size = time.perf_counter(), len(values[0])
+    for keys in batches:
+        store.batch_put(keys, values)
+    while on_ssd(cluster) * size < PASS_BYTES - BATCH_BYTES:  # The last few wait for company.
+        time.sleep(0.005)
+    return on_ssd(cluster) * size / (time.perf_counter() - start) / 1e9
+
+
+def read_back(store, keys, source, size):
+    """GB/s for calls of each of CALL_BYTES, which take turns. The disk idles between calls."""
+    target, seconds = bytearray(max(CALL_BYTES)), dict.fromkeys(CALL_BYTES, 0.0)
+    buffers = views(target, size)
+    for turn, call_bytes in zip(chunks(keys, len(buffers)), itertools.cycle(CALL_BYTES)):
+        target[::PAGE] = bytes(len(target) // PAGE)  # Touched, as an engine's pool is.
+        count, start = call_bytes // size, time.perf_counter()
+        for some, into in zip(chunks(turn, count), chunks(buffers, count), strict=True):
+            assert store.batch_get_into(some, into) == [size] * count
+        seconds[call_bytes] += time.perf_counter() - start
+        assert all(target.startswith(source, at) for at in range(0, len(target), len(source)))
+    assert store.cache_stats().hits_by_tier["memory"] == 0
+    return [PASS_BYTES / len(seconds) / spent / 1e9 for spent in seconds.values()]
+
+
 def one_pass(parent, size):
-    """Returns GB/s: fio's writes, objects made durable under puts, fio's reads, gets from SSD."""
+    """Returns GB/s, ours and fio's, for offloads and for each kind of read."""
     with cluster_in(parent) as (cluster, directory, node):
         cluster.start_node("512MB", command=node)
-        store, per_batch = cluster.store(), BATCH_BYTES // size
-        source, target = random.Random(1).randbytes(BATCH_BYTES), mmap.mmap(-1, BATCH_BYTES)
-        values, buffers = (
-            [memoryview(memory)[at : at + size] for at in range(0, BATCH_BYTES, size)]
-            for memory in (source, target)
-        )
-        batches = [[f"{n}-{i}" for i in range(per_batch)] for n in range(PASS_BYTES // BATCH_BYTES)]
+        store, source = cluster.store(), random.Random(1).randbytes(BATCH_BYTES)
+        keys = [str(i) for i in range(PASS_BYTES // size)]
 
         def empty_memory():
             store.put("filler", bytes(512 * MIB))
+            assert eventually(lambda: len(store.stat("filler").replicas) == 2)  # The disk is idle.
             store.remove("filler")
+            drop_from_page_cache(directory)
 
         empty_memory()  # which also commits the segment's pages
-        fio_write, fio_read = fio(directory, "write"), fio(directory, "read")
-        (directory / "fio").unlink()
-        drop_from_page_cache(directory)
-        start = time.perf_counter()
-        for keys in batches:
-            store.batch_put(keys, values)
-        while on_ssd(cluster) * size < PASS_BYTES - BATCH_BYTES:  # The last few wait for company.
-            time.sleep(0.005)
-        offload = on_ssd(cluster) * size / (time.perf_counter() - start) / 1e9
-
+        fio_write = fio(directory, "write")
+        written = offload(cluster, store, chunks(keys, BATCH_BYTES // size), views(source, size))
         empty_memory()
-        drop_from_page_cache(directory)
-        seconds = 0.0
-        for keys in batches:
-            start = time.perf_counter()
-            assert store.batch_get_into(keys, buffers) == [size] * per_batch
-            seconds += time.perf_counter() - start
-        assert target[:] == source
-        assert store.cache_stats().hits_by_tier["memory"] == 0
-        return fio_write, offload, fio_read, PASS_BYTES / seconds / 1e9
+        fio_read, reads = fio(directory, "read"), read_back(store, keys, source, size)
+        return [(written, fio_write), *((read, fio_read) for read in reads)]
 
 
 def throughput(parent):
+    names = ["offload", *(f"cold read, {size // MIB} MiB a call" for size in CALL_BYTES)]
     for size in (256 * 1024, 4 * MIB):
         passes = [one_pass(parent, size) for _ in range(ROUNDS)]
-        for name, fios, ours in (("offload", 0, 1), ("cold read", 2, 3)):
-            rates = " ".join(f"{p[ours]:.2f}/{p[fios]:.2f}" for p in passes)
-            ratio = statistics.median(p[ours] / p[fios] for p in passes)
-            print(f"{size >> 10:5} KiB {name:10} {ratio:4.0%} of fio (ours/fio, GB/s: {rates})")
+        for name, pairs in zip(names, zip(*passes, strict=True), strict=True):
+            ours, fios = map(statistics.median, zip(*pairs, strict=True))
+            ratios = sorted(ours / fios for ours, fios in pairs)
+            print(
+                f"{size >> 10:5} KiB {name:26} {ours:.2f} GB/s, fio {fios:.2f}: "
+                f"{statistics.median(ratios):.0%} ({ratios[0]:.0%} to {ratios[-1]:.0%})"
+            )
 
 
 def restart(parent, count=1_000_000):
@@ -121,5 +141,6 @@ def restart(parent, count=1_000_000):
 
 
 if __name__ == "__main__":
+    os.environ["MOONCAKE_GO_LOG"] = "error"
     for name in sys.argv[2:] or ("throughput", "restart"):
         {"throughput": throughput, "restart": restart}[name](sys.argv[1])

@@ -67,8 +67,16 @@ func Sums(payload []byte) (sums []uint64) {
 // ReadAll reads r's whole object, and closes r.
 func ReadAll(r *pagefile.Reader) ([]byte, error) {
 	defer r.Close()
-	all := make([]byte, r.Size())
-	return all, r.ReadInto([]object.Range{{Length: r.Size()}}, object.Buffers{all})
+	return Read(r, []object.Range{{Length: r.Size()}})
+}
+
+// Read reads ranges, one after another.
+func Read(r *pagefile.Reader, ranges []object.Range) (all []byte, _ error) {
+	err := r.ReadTo(ranges, func(chunk []byte) error {
+		all = append(all, chunk...)
+		return nil
+	})
+	return all, err
 }
 
 // CheckRanges holds r to slicing the nth object's payload, over ranges that
@@ -90,8 +98,8 @@ func CheckRanges(t *testing.T, r *pagefile.Reader, n uint64) {
 			}
 			ranges, want = append(ranges, next), append(want, payload[next.Offset:next.End()]...)
 		}
-		got, cut := make([]byte, len(want)), rng.IntN(len(want)+1)
-		require.NoError(t, r.ReadInto(ranges, object.Buffers{got[:cut], got[cut:]}))
+		got, err := Read(r, ranges)
+		require.NoError(t, err)
 		require.True(t, bytes.Equal(want, got), "size %d, ranges %v", size, ranges)
 	}
 }

@@ -3,6 +3,7 @@ package shm
 import (
 	"cmp"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,9 +17,9 @@ import (
 // A client reads a node's SSD through descriptors that the node lends it, which
 // spares the payload two copies through a socket.
 const (
-	maxLoans        = 32 // in one request
-	loanStreams     = 4
-	readersPerShare = 12
+	maxLoans = 64 // in one request
+	// While some streams wait for their loans, the others keep the disk busy.
+	minLoanStreams = 4
 )
 
 // A Lender is a transport.Host that has buckets.
@@ -29,8 +30,9 @@ type Lender interface {
 var loanedFiles transport.Files
 
 func (l *Link) readStored(d guest.Deadline, reads []transport.Read) {
-	share := min(max(transport.ReadBytes(reads)/loanStreams, transport.DiskReadBytes), maxLoans*transport.DiskReadBytes)
-	transport.SpreadReads(d, reads, loanStreams, share, func(share []transport.Read) {
+	streams := max(copiers(), minLoanStreams)
+	share := min(max(transport.ReadBytes(reads)/uint64(streams), transport.DiskReadBytes), maxLoans*transport.DiskReadBytes)
+	transport.SpreadReads(d, reads, streams, share, func(share []transport.Read) {
 		if loanedFiles.Hung() {
 			transport.FailReads(share, object.Busy)
 		} else if err := l.pool.Use(d, func(c *wire.Conn) error { return borrow(d, c, share) }); err != nil {
@@ -52,37 +54,32 @@ func borrow(d guest.Deadline, c *wire.Conn, reads []transport.Read) error {
 		return err
 	}
 	fds, err := c.ReceiveFiles(len(reads))
-	lent := make([]*os.File, len(fds))
+	lent := make([]*pagefile.File, len(fds))
 	for i, fd := range fds {
 		guest.Own(fd)
-		lent[i] = os.NewFile(uintptr(fd), "a bucket")
-		defer func() { guest.Disown(fd); _ = lent[i].Close() }() // a read that hangs keeps the descriptor until it ends
+		file := os.NewFile(uintptr(fd), "a bucket")
+		lent[i] = pagefile.Borrow(file)
+		defer func() { guest.Disown(fd); _ = file.Close() }() // a read that hangs keeps the descriptor until it ends
 	}
 	var loans wire.Loans
 	if err != nil {
 		return err
 	} else if err := c.Receive(wire.KindReply, &loans); err != nil {
 		return err
-	} else if len(loans.Codes) != len(reads) || len(loans.Offsets) != len(reads) {
+	} else if len(loans.Codes) != len(reads) || len(loans.Files) != len(reads) || len(loans.Offsets) != len(reads) {
 		return wire.Malformed("it answers %d reads of %d", len(loans.Codes), len(reads))
-	}
-	files, rest := make([]*os.File, len(reads)), lent
-	for i, code := range loans.Codes {
-		if code == object.OK && len(rest) > 0 { // we may be out of descriptors
-			files[i], rest = rest[0], rest[1:]
-		}
 	}
 
 	if silent := time.Now().Add(d.Patience); d.Patience > 0 && (d.At.IsZero() || silent.Before(d.At)) {
 		d.At = silent
 	}
 	tallies := make([]tally, len(reads))
-	loanedFiles.Read(d, reads, readersPerShare, func(i int, r transport.Read) (*pagefile.Reader, error) {
-		if files[i] == nil {
+	loanedFiles.Read(d, reads, 1, func(i int, r transport.Read) (*pagefile.Reader, error) {
+		if loans.Codes[i] != object.OK || int(loans.Files[i]) >= len(lent) { // we may be out of descriptors
 			return nil, cmp.Or(transport.Verdict(loans.Codes[i]), error(object.Busy))
 		}
 		extent := pagefile.Extent{Version: r.Version, Offset: loans.Offsets[i], Size: r.Size}
-		return pagefile.NewReader(pagefile.Borrow(files[i]), extent, &tallies[i]), nil
+		return pagefile.NewReader(lent[loans.Files[i]], extent, &tallies[i]), nil
 	})
 	returns := wire.Returns{DiskBytes: make([]uint64, len(reads))}
 	for i := range tallies {
@@ -106,7 +103,8 @@ func serveBorrow(host transport.Host, c *wire.Conn) error {
 	if count > maxLoans {
 		return wire.Malformed("it borrows more than %d objects", maxLoans)
 	}
-	loans, readers := wire.Loans{Codes: make([]object.Code, count), Offsets: make([]uint64, count)}, make([]*pagefile.Reader, count)
+	loans := wire.Loans{Codes: make([]object.Code, count), Files: make([]uint32, count), Offsets: make([]uint64, count)}
+	readers := make([]*pagefile.Reader, count)
 	var fds []int
 	for i, o := range request.Objects {
 		var err error = object.Unsupported
@@ -120,9 +118,12 @@ func serveBorrow(host transport.Host, c *wire.Conn) error {
 		var fd int
 		if fd, loans.Offsets[i] = readers[i].Lend(); fd < 0 {
 			loans.Codes[i] = object.Unsupported
-		} else {
+			continue
+		}
+		if !slices.Contains(fds, fd) {
 			fds = append(fds, fd)
 		}
+		loans.Files[i] = uint32(slices.Index(fds, fd))
 	}
 	c.SetDeadline(transport.DeadlineOf(request.Timeout))
 	defer c.SetDeadline(guest.Deadline{})
