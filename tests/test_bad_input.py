@@ -30,6 +30,8 @@ MISUSES = [
     (lambda s: s.put("new", "text"), TypeError, "not str"),
     (lambda s: s.put("new", None), TypeError, "not NoneType"),
     (lambda s: s.put("new", np.arange(8)[::2]), ValueError, "not contiguous"),
+    (lambda s: s.put("new", np.array([b"x", None])), TypeError, "Python objects"),
+    (lambda s: s.get_into("kept", np.empty(2, "i8,O")), TypeError, "Python objects"),
     (lambda s: s.batch_get("kept"), TypeError, "keys must be a list"),
     (lambda s: s.batch_put(["new", "b"], [b"x"]), ValueError, "keys and values differ in length"),
     (lambda s: s.batch_get(["kept"], [None, None]), ValueError, "differ in length"),

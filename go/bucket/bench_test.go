@@ -14,8 +14,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/stretchr/testify/require"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
-	"mooncake_go/go/pagefile"
 	"mooncake_go/go/pagefile/pagetest"
 )
 
@@ -84,7 +84,7 @@ func BenchmarkColdRead(b *testing.B) {
 				b.Run(fmt.Sprintf("%dreaders", readers), func(b *testing.B) {
 					b.SetBytes(passBytes)
 					for b.Loop() {
-						require.NoError(b, pagefile.Parallel("reader", int(count), readers, func(i int) error {
+						require.NoError(b, guest.Each(readers, int(count), func(i int) error {
 							r, err := s.Get(pagetest.Version(uint64(i)))
 							if err != nil {
 								return err

@@ -3,7 +3,7 @@ package bucket
 import (
 	"cmp"
 
-	"mooncake_go/go/pagefile"
+	"mooncake_go/go/guest"
 )
 
 // overlapBytes is the size from which a batch is settled while the next is written.
@@ -32,7 +32,7 @@ func (u *uncommitted) add(jobs []*job, sign int) {
 // beginSettling settles batches in turn, and keeps the disk busy meanwhile.
 func (s *Store) beginSettling(b *batch) {
 	s.awaitSettled()
-	s.settling = pagefile.Start("bucket commit", func() error { s.settle(b); return nil })
+	s.settling = guest.Start("bucket commit", func() error { s.settle(b); return nil })
 	if b.bytes < overlapBytes {
 		s.awaitSettled()
 	}

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
-	"mooncake_go/go/pagefile"
 )
 
 // removalChunk is how many buckets have their entries in memory while they are
@@ -106,7 +106,7 @@ func (s *Store) erase(entries []entry) {
 		}
 	}
 	errs := make([]error, len(thinned))
-	panicked := pagefile.Parallel("bucket deletion", len(thinned), parallelFiles, func(i int) error {
+	panicked := guest.Each(parallelFiles, len(thinned), func(i int) error {
 		b := thinned[i]
 		errs[i] = s.dir.eraseMeta(b.id, b.metaBytes, erased[b])
 		s.restoreUse(b)
@@ -171,7 +171,7 @@ func (s *Store) contents(b *bucket) contents {
 }
 
 func (s *Store) removeFiles(taken []*bucket) error {
-	err := pagefile.Parallel("bucket removal", len(taken), parallelFiles, func(i int) error {
+	err := guest.Each(parallelFiles, len(taken), func(i int) error {
 		defer s.unpin(taken[i])
 		return s.dir.remove(s.dir.metaPath(taken[i].id))
 	})

@@ -61,8 +61,6 @@ func (s *Store) makeRoom(class object.Class, bytes, keys uint64) bool {
 	}
 	for _, b := range victims {
 		s.table.take(b)
-		s.stats.Evictions++
-		s.stats.EvictedObjects += b.live
 	}
 	s.mu.Unlock()
 

@@ -39,12 +39,9 @@ type Stats struct {
 	ForeignBytes  uint64 // others' files in the directory, at Open
 	BacklogBytes  uint64 // payload that is offloaded and not yet Stored or Lost
 	Objects       uint64
-	Buckets       uint64
 
 	ReadBytes      uint64 // from .bucket files, by Readers now closed
 	WrittenBytes   uint64 // to .bucket files
-	Evictions      uint64 // of buckets
-	EvictedObjects uint64
 	RefusedObjects uint64 // for which no room could be made
 	Errors         [ErrorKindCount]uint64
 }
@@ -55,7 +52,7 @@ func (s *Store) Stats() Stats {
 	defer s.mu.Unlock()
 	stats := s.stats
 	stats.UsedBytes, stats.BacklogBytes = s.table.usedBytes(), s.queue.backlogBytes
-	stats.Objects, stats.Buckets = s.table.objects, uint64(len(s.table.buckets))
+	stats.Objects = s.table.objects
 	if s.failure != nil {
 		stats.CapacityBytes, stats.UsedBytes = 0, 0
 	}
@@ -85,6 +82,20 @@ func (s *Store) noteError(kind ErrorKind, doing string, err error) {
 	})
 	if count <= maxFailures || bits.OnesCount64(count) == 1 {
 		s.log.Warn("SSD tier error", "kind", kind.String(), "count", count, "while", doing, "error", err)
+	}
+}
+
+// noteRefused counts objects that get no copy, and logs each doubling of the count.
+func (s *Store) noteRefused(class object.Class, objects int) {
+	var before, count uint64
+	s.locked(func() {
+		before = s.stats.RefusedObjects
+		s.stats.RefusedObjects += uint64(objects)
+		count = s.stats.RefusedObjects
+	})
+	if bits.Len64(count) > bits.Len64(before) {
+		s.log.Warn("objects get no SSD copy: they exceed the quota, or it is held by higher classes or by readers",
+			"class", class.String(), "count", count)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"runtime"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 )
@@ -50,7 +51,7 @@ func (s *Store) writePayloads(b *batch) {
 	for i := range b.lanes {
 		b.lanes[i].writer = pagefile.NewWriter(o.file, b.lanes[i].start, &s.gate)
 	}
-	b.err = pagefile.Parallel("bucket lane", len(b.lanes), len(b.lanes), func(i int) error {
+	b.err = guest.Each(len(b.lanes), len(b.lanes), func(i int) error {
 		s.writeLane(o.id, &b.lanes[i])
 		return nil
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/dustin/go-humanize"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 )
@@ -105,7 +106,7 @@ func (s *Store) pairFiles(names listing) ([]*bucket, error) {
 		s.log.Warn("discarded the SSD buckets: the tier had failed, or was being cleared")
 		return nil, s.dir.endWipe()
 	}
-	return buckets, pagefile.Parallel("bucket recovery", len(buckets), parallelFiles, func(i int) error {
+	return buckets, guest.Each(parallelFiles, len(buckets), func(i int) error {
 		// If this fails, the length matches no summary, and replay finds out why.
 		if info, err := s.dir.fs.Stat(s.dir.metaPath(buckets[i].id)); err == nil {
 			buckets[i].metaBytes, buckets[i].lastUse = uint64(info.Size()), info.ModTime().UnixNano()

@@ -17,7 +17,6 @@ import (
 
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
-	"mooncake_go/go/pagefile"
 )
 
 const (
@@ -117,8 +116,8 @@ func openError(dir string, err error) error {
 
 // start runs a loop that the tier can't do without.
 func (s *Store) start(name string, loop func()) <-chan error {
-	return pagefile.Start(name, func() error {
-		if err := <-pagefile.Start(name, func() error { loop(); return nil }); err != nil {
+	return guest.Start(name, func() error {
+		if err := <-guest.Start(name, func() error { loop(); return nil }); err != nil {
 			s.changing(func() { s.fail(err) })
 		}
 		return nil
@@ -134,7 +133,7 @@ func (s *Store) shutDown(writer, keeper <-chan error) error {
 	defer s.gate.Shut()
 	s.locked(func() { s.closed = true })
 	close(s.closing)
-	done := pagefile.Start("bucket shutdown", func() error {
+	done := guest.Start("bucket shutdown", func() error {
 		defer s.events.stop()
 		return errors.Join(<-writer, <-keeper, s.release())
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 	"mooncake_go/go/pagefile/pagetest"
@@ -145,7 +146,7 @@ func TestDeleteInFlight(t *testing.T) {
 		n.Offload(pagetest.Object(1, 100))
 		n.Offload(pagetest.Object(2, 100))
 		<-stalled
-		deleted := pagefile.Start("delete", func() error { return n.Delete(versions(1)) })
+		deleted := guest.Start("delete", func() error { return n.Delete(versions(1)) })
 		eventually(t, func() bool { return n.Stats().BacklogBytes == 100 })
 		resume()
 		require.NoError(t, <-deleted)

@@ -145,7 +145,7 @@ func (s *Store) admit(class object.Class, jobs []*job) []*job {
 	if inService && !placed && len(jobs) > 0 {
 		s.sealAll() // only then can those be evicted
 		if inService = try(); inService && !placed {
-			s.locked(func() { s.stats.RefusedObjects += uint64(len(jobs)) })
+			s.noteRefused(class, len(jobs))
 		}
 	}
 	if !placed {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -34,6 +33,13 @@ func Contain(name string, fn func() error) (err error) {
 		}
 	}()
 	return fn()
+}
+
+// Start runs task in the background. The channel gives its result, or its panic as Contain does.
+func Start(name string, task func() error) <-chan error {
+	result := make(chan error, 1)
+	go func() { result <- Contain(name, task) }()
+	return result
 }
 
 // Await runs work that can't be cancelled, such as I/O on a disk that may hang.
@@ -71,40 +77,3 @@ func (g *Group) Go(name string, fn func()) {
 
 // Wait returns once every goroutine of the group has.
 func (g *Group) Wait() { g.running.Wait() }
-
-// Parallel runs task(0) to task(count-1) on up to the given number of
-// goroutines, of which the caller's is one. Whatever happens, no task is
-// running when it returns. The error is that of a task that panicked.
-func Parallel(d Deadline, workers, count int, task func(int)) error {
-	var (
-		next, left atomic.Int64
-		failure    atomic.Pointer[error]
-		done       = make(chan struct{})
-	)
-	if count == 0 {
-		return nil
-	}
-	left.Store(int64(count))
-	work := func() {
-		for i := next.Add(1) - 1; i < int64(count); i = next.Add(1) - 1 {
-			if err := Contain("a transfer", func() error { task(int(i)); return nil }); err != nil {
-				failure.Store(&err)
-			}
-			if left.Add(-1) == 0 {
-				close(done)
-			}
-		}
-	}
-	for range min(workers, count) - 1 {
-		go work()
-	}
-	work()
-	// Only the calling thread can notice an interrupt, so it keeps looking.
-	if d.Wait(done) != nil {
-		<-done
-	}
-	if err := failure.Load(); err != nil {
-		return *err
-	}
-	return nil
-}

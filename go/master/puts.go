@@ -127,15 +127,18 @@ func (m *reign) endHolds(end *wire.HoldEnd, held holds) (outcomes wire.Outcomes,
 	}
 	outcomes.Codes = make([]object.Code, len(end.Versions))
 	stamps := end.Stamps
+	var barriers []*catalog.Barrier
 	for i, version := range slices.Backward(end.Versions) { // a prefix's head last, as in a batch
 		first := max(len(stamps)-int(end.Counts[i]), 0)
 		if outcomes.Codes[i] = object.Stale; held[version] != nil {
 			codes, barrier := m.catalog.End(m.now(), held[version], stamps[first:])
 			delete(held, version)
-			err = cmp.Or(err, m.pass(barrier))
-			outcomes.Codes[i] = codes[0]
+			outcomes.Codes[i], barriers = codes[0], append(barriers, barrier)
 		}
 		stamps = stamps[:first]
+	}
+	for _, barrier := range barriers { // only now, so that they share one sync and one wait
+		err = cmp.Or(err, m.pass(barrier))
 	}
 	return outcomes, err
 }

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 )
 
@@ -28,7 +29,7 @@ func (f *File) start(opcode uint16, pages []byte, offset uint64) *transfer {
 		_ = f.direct(func(fd uintptr) { t.queued = theQueue().submit(fd, opcode, pages, offset) }) // else the call says why not
 	}
 	if t.queued == nil {
-		t.called = Start("a file transfer", t.call)
+		t.called = guest.Start("a file transfer", t.call)
 	}
 	return t
 }

@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"sort"
 	"unsafe"
 
 	"mooncake_go/go/object"
@@ -84,23 +83,8 @@ func (r *Record) Sum(part int) uint64 { return r.sums[part-r.firstPart] }
 // Append appends the spans of the payload that hold span to dst. It fails only
 // if the record was overwritten while it was fetched.
 func (r *Record) Append(dst []object.Range, span object.Range, payloadBytes uint64) ([]object.Range, bool) {
-	i := sort.Search(len(r.runs), func(i int) bool { return r.runs[i].end > span.Offset })
-	var start uint64
-	if i > 0 {
-		start = r.runs[i-1].end
-	}
-	for at := span.Offset; at < span.End(); i++ {
-		if i == len(r.runs) {
-			return dst, false
-		}
-		end := min(r.runs[i].end, span.End())
-		piece := object.Range{Offset: r.runs[i].offset + (at - start), Length: end - at}
-		if end <= at || !piece.Within(payloadBytes) {
-			return dst, false
-		}
-		dst, start, at = append(dst, piece), r.runs[i].end, end
-	}
-	return dst, true
+	ok := locate(r.runs, span, payloadBytes, func(piece object.Range) { dst = append(dst, piece) })
+	return dst, ok
 }
 
 // Recheck is the fetch of the stamp alone.

@@ -116,28 +116,37 @@ func (a Allocation) Intact() bool {
 // Append appends the memory that holds r to dst. It fails only if the record
 // was overwritten.
 func (a Allocation) Append(dst object.Buffers, r object.Range) (object.Buffers, bool) {
-	i := sort.Search(len(a.runs), func(i int) bool { return a.runs[i].end > r.Offset })
-	var start uint64
-	if i > 0 {
-		start = a.runs[i-1].end
-	}
-	for at := r.Offset; at < r.End(); i++ {
-		if i == len(a.runs) {
-			return dst, false
-		}
-		run := a.runs[i] // one copy is checked and used, since the table may change
-		end := min(run.end, r.End())
-		piece := object.Range{Offset: run.offset + (at - start), Length: end - at}
-		if end <= at || !piece.Within(uint64(len(a.view.payload))) {
-			return dst, false
-		}
+	ok := locate(a.runs, r, uint64(len(a.view.payload)), func(piece object.Range) {
 		if piece.Length >= mapAheadBytes {
 			a.view.pages.mapAhead(a.view.payload, piece)
 		}
 		dst = append(dst, a.view.payload[piece.Offset:piece.End()])
+	})
+	return dst, ok
+}
+
+// locate passes found the pieces of a payload that hold span of an object, and
+// reports whether runs made sense: they may be overwritten at any moment.
+func locate(runs []run, span object.Range, payloadBytes uint64, found func(piece object.Range)) bool {
+	i := sort.Search(len(runs), func(i int) bool { return runs[i].end > span.Offset })
+	var start uint64
+	if i > 0 {
+		start = runs[i-1].end
+	}
+	for at := span.Offset; at < span.End(); i++ {
+		if i == len(runs) {
+			return false
+		}
+		run := runs[i] // one copy is checked and used
+		end := min(run.end, span.End())
+		piece := object.Range{Offset: run.offset + (at - start), Length: end - at}
+		if end <= at || !piece.Within(payloadBytes) {
+			return false
+		}
+		found(piece)
 		start, at = run.end, end
 	}
-	return dst, true
+	return true
 }
 
 // fence keeps every earlier load and store ahead of every later one. Go has no

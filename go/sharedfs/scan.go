@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/zeebo/xxh3"
 
+	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/pagefile"
 )
@@ -57,7 +58,7 @@ func (t tree) scan(visit func(meta string)) (Report, error) {
 	s := &scanner{tree: t, visit: visit}
 	names, err := t.fs.List(t.root)
 	if err == nil {
-		err = pagefile.Parallel("shared file scan", len(names), parallelCalls, func(i int) error {
+		err = guest.Each(parallelCalls, len(names), func(i int) error {
 			return unlessMissing(s.scanSubdir(filepath.Join(t.root, names[i])))
 		})
 	}

@@ -156,7 +156,7 @@ func (t tree) remove(versions []object.Version) error {
 		paths[filepath.Dir(path)] = append(paths[filepath.Dir(path)], path)
 	}
 	dirs := slices.Collect(maps.Keys(paths))
-	return writeError(pagefile.Parallel("shared file removal", len(dirs), parallelCalls, func(i int) (err error) {
+	return writeError(guest.Each(parallelCalls, len(dirs), func(i int) (err error) {
 		for _, path := range paths[dirs[i]] {
 			err = cmp.Or(err, unlessMissing(t.fs.Remove(path)))
 		}

@@ -123,6 +123,22 @@ static int parse_tensor(Scratch *scratch, PyObject *tensor, mooncake_go_span *sp
   return place ? parse_pointer(PyTuple_GetItem(place, 0), PyTuple_GetItem(place, 1), span) : -1;
 }
 
+/* Whether a buffer's items are, or have fields that are, references to Python objects. */
+static bool holds_references(PyObject *buffer) {
+  Py_buffer view;
+  if (PyObject_GetBuffer(buffer, &view, PyBUF_STRIDES | PyBUF_FORMAT) < 0) {
+    PyErr_Clear(); /* some types of number have no format */
+    return false;
+  }
+  bool found = false, in_name = false;
+  for (const char *at = view.format; at && *at && !found; at++) {
+    in_name ^= *at == ':';
+    found = *at == 'O' && !in_name;
+  }
+  PyBuffer_Release(&view);
+  return found;
+}
+
 int parse_buffer(Scratch *scratch, PyObject *buffer, bool writable, mooncake_go_span *span) {
   if (PyBytes_CheckExact(buffer) && !writable) {
     *span = (mooncake_go_span){PyBytes_AsString(buffer), Py_SIZE(buffer)};
@@ -134,6 +150,10 @@ int parse_buffer(Scratch *scratch, PyObject *buffer, bool writable, mooncake_go_
   if (!view) return -1;
   if (writable && view->readonly) {
     PyErr_SetString(PyExc_TypeError, "the buffer is read-only; a read needs a writable one");
+    return -1;
+  }
+  if (view->itemsize >= (Py_ssize_t)sizeof(PyObject *) && holds_references(buffer)) {
+    PyErr_SetString(PyExc_TypeError, "the buffer holds references to Python objects, not data");
     return -1;
   }
   if (!PyBuffer_IsContiguous(view, 'C')) {

@@ -33,6 +33,7 @@ typedef struct {
   Py_ssize_t *suboffsets;
   void *internal;
 } Py_buffer;
+#define PyBUF_FORMAT 0x04
 #define PyBUF_STRIDES 0x18
 PyAPI_FUNC(int) PyObject_CheckBuffer(PyObject *object);
 PyAPI_FUNC(int) PyObject_GetBuffer(PyObject *object, Py_buffer *view, int flags);
