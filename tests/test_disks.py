@@ -5,7 +5,7 @@ import random
 import pytest
 
 import mooncake_go as mg
-from support import KIB, MIB, eventually, hinted, http_get, metric
+from support import KIB, MIB, eventually, hinted, http_get, metric, python, run
 from test_ranges import PART, check_ranges_against_slicing
 
 SHORT_LEASES = "--default_kv_lease_ttl=1ms"
@@ -198,6 +198,25 @@ def test_shared_files_outlive_their_writer_and_their_master(cluster, tmp_path):
     assert eventually(lambda: store.get("kept")) == value_of("kept")
     assert store.stat("kept").workload_hints.session_id == "chat"
     assert store.batch_exists(keys[1:]) == [False, False]
+
+
+def test_a_client_out_of_descriptors_costs_no_file(cluster, tmp_path):
+    cluster.start_master(SHORT_LEASES, f"--root_fs_dir={tmp_path}")
+    cluster.start_node("1MB")
+    store = cluster.store()
+    store.put("kept", b"value", mg.ReplicateConfig(dfs_replica_num=1))
+    push_out_of_memory(store, ["kept"], MIB)
+    script = """
+        import resource
+        with mg.Store(sys.argv[1]) as store:
+            assert store.get("kept") == b"value"
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+            assert store.get("kept") is None
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    """
+    run(python(script, cluster.address))
+    assert store.get("kept") == b"value"
 
 
 def test_a_shared_replica_needs_a_shared_directory(store):

@@ -100,6 +100,7 @@ func TestKeyLimitAndSmallerQuota(t *testing.T) {
 	n.put(2*MinQuotaBytes, 6)
 	n.holds(4, 5)
 	require.EqualValues(t, 1, n.Stats().RefusedObjects)
+	require.Contains(t, n.logText(), "objects get no SSD copy")
 }
 
 func TestNeighbourFillsTheDisk(t *testing.T) {

@@ -57,7 +57,7 @@ func (s *Store) openForReading(b *bucket) (file *pagefile.File, err error) {
 	if file != nil && file.Share() {
 		return file, nil
 	}
-	if file, err = pagefile.Open(s.dir.fs, s.dir.dataPath(b.id)); err == nil {
+	if file, err = pagefile.Open(s.dir.fs, s.dir.dataPath(b.id), pagefile.LocalDisk); err == nil {
 		s.locked(func() { b.reading = file })
 	}
 	return file, err

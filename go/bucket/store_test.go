@@ -34,6 +34,15 @@ func TestRanges(t *testing.T) {
 	}
 }
 
+func TestABatchOfSeveralLanes(t *testing.T) {
+	n := startNode(t, Config{SealDelay: time.Hour})
+	numbers := []uint64{1, 2, 3, 4, 5, 6, 7}
+	n.put(minLaneBytes/2+123, numbers...)
+	n.restart()
+	n.serves(numbers...)
+	require.Len(t, n.files(".bucket"), 1)
+}
+
 func TestReadsOnlyTheRanges(t *testing.T) {
 	const size = 32 << 20
 	n := startNode(t, Config{})

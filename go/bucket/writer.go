@@ -220,7 +220,7 @@ func (s *Store) openBucket(class object.Class) error {
 	now := s.config.Now()
 	s.locked(func() { b.lastUse = s.table.tick(now) })
 	b.id = bucketID(b.lastUse)
-	file, err := pagefile.Create(s.dir.fs, s.dir.dataPath(b.id))
+	file, err := pagefile.Create(s.dir.fs, s.dir.dataPath(b.id), pagefile.LocalDisk)
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ type lookupFrame struct {
 // exchange asks for the keys that aren't settled.
 func (l *lookingUp) exchange(conn *wire.Conn) error {
 	rest := l.keys[l.settled:]
-	frames, settled := make([]lookupFrame, (len(rest)+lookupFrameKeys-1)/lookupFrameKeys), 0
+	frames, settledFrames := make([]lookupFrame, (len(rest)+lookupFrameKeys-1)/lookupFrameKeys), 0
 	err := conn.Pipeline(wire.KindLookup, len(frames), lookupDepth, func(i int) any {
 		f := &frames[i]
 		f.keys, f.asked = rest[i*lookupFrameKeys:min((i+1)*lookupFrameKeys, len(rest))], guest.BootTime()
@@ -113,19 +113,19 @@ func (l *lookingUp) exchange(conn *wire.Conn) error {
 			l.report = nil
 			l.reported()
 		}
-		if i == settled && l.peers.Knows(f.reply.Membership) {
+		if i == settledFrames && l.peers.Knows(f.reply.Membership) {
 			l.settle(f)
-			settled++
+			settledFrames++
 		}
 		return nil
 	})
-	if err != nil || settled == len(frames) {
+	if err != nil || settledFrames == len(frames) {
 		return err
 	}
 	if err := l.meet(conn, frames[len(frames)-1].reply.Membership); err != nil {
 		return err
 	}
-	for i := settled; i < len(frames); i++ {
+	for i := settledFrames; i < len(frames); i++ {
 		l.settle(&frames[i])
 	}
 	return nil

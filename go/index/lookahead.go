@@ -18,10 +18,13 @@ const (
 // Finding one waits four times in a row: for its shard, its slot, its row and
 // its text. Here each of those is fetched while earlier names are dealt with.
 // The table may change meanwhile.
+//
+//	strides before its turn:  4      3     2    1
+//	a name has fetched its:   shard  slot  row  text
 type Lookahead[T any] struct {
 	table  *Table[T]
 	hashes []uint64
-	next   int
+	next   int             // negative while the first names' fetches are started
 	ids    [stride]slab.ID // of the names whose rows are on their way
 }
 

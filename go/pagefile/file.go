@@ -16,35 +16,45 @@ import (
 type File struct {
 	file vfs.File
 	fd   int // negative for a simulated or borrowed file
-	// direct lends the descriptor of a real file that is past the page cache. Others have none.
-	direct  func(use func(fd uintptr)) error
-	sharers atomic.Int64 // beside its first user
+	// enqueue lends the descriptor to the kernel's queue. It is nil if transfers can't go there.
+	enqueue func(submit func(fd uintptr)) error
+	sharers atomic.Int64 // beside its first user; -1 once it is closed
 }
 
+// A Medium is what a file lies on.
+type Medium bool
+
+// A process can't die while it has transfers in the kernel's queue, so those
+// of a network mount, which may hang for days, stay out of it.
+const (
+	LocalDisk    Medium = true
+	NetworkMount Medium = false
+)
+
 // Open opens a file for reading.
-func Open(fs vfs.FS, path string) (*File, error) {
+func Open(fs vfs.FS, path string, on Medium) (*File, error) {
 	file, err := fs.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	return newFile(fs, file), nil
+	return newFile(fs, file, on), nil
 }
 
 // Create creates a file for writing.
-func Create(fs vfs.FS, path string) (*File, error) {
+func Create(fs vfs.FS, path string, on Medium) (*File, error) {
 	file, err := fs.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return nil, err
 	}
-	return newFile(fs, file), nil
+	return newFile(fs, file, on), nil
 }
 
-func newFile(fs vfs.FS, file vfs.File) *File {
+func newFile(fs vfs.FS, file vfs.File, on Medium) *File {
 	f := &File{file: file, fd: int(file.Fd())}
 	if !f.setFlags(unix.O_DIRECT) {
 		f.advise(unix.FADV_RANDOM)
-	} else if fs == vfs.Default {
-		f.direct = func(use func(uintptr)) error { use(uintptr(f.fd)); return nil }
+	} else if fs == vfs.Default && on == LocalDisk {
+		f.enqueue = func(submit func(uintptr)) error { submit(uintptr(f.fd)); return nil }
 	}
 	return f
 }
@@ -55,7 +65,7 @@ func Borrow(file *os.File) *File {
 	if raw, err := file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { // if it is closed, reads say so
 			if flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0); err == nil && flags&unix.O_DIRECT != 0 {
-				f.direct = raw.Control
+				f.enqueue = raw.Control
 			}
 		})
 	}

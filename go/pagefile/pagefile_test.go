@@ -17,7 +17,7 @@ import (
 
 func create(t *testing.T, gate *guest.Gate) (string, *pagefile.Writer) {
 	path := filepath.Join(t.TempDir(), "pages")
-	file, err := pagefile.Create(vfs.Default, path)
+	file, err := pagefile.Create(vfs.Default, path, pagefile.LocalDisk)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, file.Close()) })
 	return path, pagefile.NewWriter(file, 0, gate)
@@ -36,7 +36,7 @@ func write(t *testing.T, sizes ...uint64) (path string, extents []pagefile.Exten
 }
 
 func open(t *testing.T, path string, extent pagefile.Extent) *pagefile.Reader {
-	file, err := pagefile.Open(vfs.Default, path)
+	file, err := pagefile.Open(vfs.Default, path, pagefile.LocalDisk)
 	require.NoError(t, err)
 	r := pagefile.NewReader(file, extent, nil)
 	t.Cleanup(func() { require.NoError(t, r.Close()) })

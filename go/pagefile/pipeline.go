@@ -49,15 +49,15 @@ func (p *Pipeline) Read(r *Reader, ranges []object.Range, consume func(chunk []b
 			sums = new([]byte)
 			windows[s.window()] = sums
 			first := e.pageSums() + s.window()*PageBytes
-			p.copy(of, first, min(first+PageBytes, e.partSums()), sums)
+			p.readSums(of, first, min(first+PageBytes, e.partSums()), sums)
 		}
 		p.add(of, start, end, func(data []byte) error { return r.deliver(s, data, *sums, consume) })
 	}
 	p.steps = append(p.steps, step{of: of})
 }
 
-// copy appends checksums to a slice on the heap.
-func (p *Pipeline) copy(of *reading, start, end uint64, to *[]byte) {
+// readSums appends checksums to a slice on the heap.
+func (p *Pipeline) readSums(of *reading, start, end uint64, to *[]byte) {
 	for ; start < end; start += chunkBytes {
 		p.add(of, start, min(start+chunkBytes, end), func(data []byte) error {
 			*to = append(*to, data...)
@@ -70,7 +70,7 @@ func (p *Pipeline) add(of *reading, start, end uint64, use func([]byte) error) {
 	for len(p.steps) > 0 && (p.bytes >= p.AheadBytes || len(p.steps) >= maxSteps) {
 		p.finishOldest()
 	}
-	if of.err != nil {
+	if of.err != nil { // one of those steps may have been its own
 		return
 	}
 	buffer, err := getBuffer()

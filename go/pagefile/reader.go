@@ -67,7 +67,7 @@ func (r *Reader) Sums() ([]uint64, error) {
 	var encoded []byte
 	p, of := Pipeline{AheadBytes: DeepBytes}, &reading{Reader: r}
 	defer p.Close()
-	p.copy(of, r.extent.partSums(), r.extent.End(), &encoded)
+	p.readSums(of, r.extent.partSums(), r.extent.End(), &encoded)
 	p.Drain()
 	if of.err != nil {
 		return nil, of.err

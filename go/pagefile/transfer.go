@@ -10,6 +10,11 @@ import (
 	"mooncake_go/go/object"
 )
 
+// maxBackgroundCalls bounds the threads that reading ahead on a hung disk can keep.
+const maxBackgroundCalls = 256
+
+var backgroundCalls = make(chan struct{}, maxBackgroundCalls)
+
 // A transfer is a read or a write of whole pages that is under way. It owns
 // their memory until it has been waited for.
 type transfer struct {
@@ -25,11 +30,19 @@ type transfer struct {
 
 func (f *File) start(opcode uint16, pages []byte, offset uint64) *transfer {
 	t := &transfer{file: f, opcode: opcode, pages: pages, offset: offset}
-	if f.direct != nil && theQueue() != nil {
-		_ = f.direct(func(fd uintptr) { t.queued = theQueue().submit(fd, opcode, pages, offset) }) // else the call says why not
+	if f.enqueue != nil && theQueue() != nil {
+		_ = f.enqueue(func(fd uintptr) { t.queued = theQueue().submit(fd, opcode, pages, offset) }) // else the call says why not
 	}
-	if t.queued == nil {
-		t.called = guest.Start("a file transfer", t.call)
+	if t.queued != nil {
+		return t
+	}
+	select {
+	case backgroundCalls <- struct{}{}:
+		t.called = guest.Start("a file transfer", func() error {
+			defer func() { <-backgroundCalls }()
+			return t.call()
+		})
+	default: // wait will make it
 	}
 	return t
 }
@@ -49,14 +62,14 @@ func (t *transfer) call() (err error) {
 }
 
 func (t *transfer) wait() error {
-	if t.queued == nil {
+	if t.called != nil {
 		return <-t.called
 	}
-	if theQueue().wait(t.queued) == int64(len(t.pages)) {
+	if t.queued != nil && theQueue().wait(t.queued) == int64(len(t.pages)) {
 		t.moved = len(t.pages)
 		return nil
 	}
-	return t.call() // which finishes it, or gives the error
+	return t.call() // which makes or finishes it, or gives the error
 }
 
 // startRead reads the pages that hold the bytes from offset to end into buffer.

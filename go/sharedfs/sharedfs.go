@@ -113,13 +113,16 @@ func (t tree) writeTemp(path string, extent pagefile.Extent, o Object) error {
 	w.Write(format.Header(pagefile.Fields{extent.Size, uint64(len(o.Meta)), xxh3.HashString(o.Meta)}))
 	err = w.Append(extent, o)
 	w.Write([]byte(o.Meta))
-	return cmp.Or(err, w.Finish(), file.Sync(), file.Close())
+	if err = cmp.Or(err, w.Finish()); err == nil {
+		err = file.Sync()
+	}
+	return cmp.Or(err, file.Close())
 }
 
 // create makes path's subdirectory if need be, but never the root: where that
 // is missing, the filesystem is not mounted.
 func (t tree) create(path string) (*pagefile.File, error) {
-	file, err := pagefile.Create(t.fs, path)
+	file, err := pagefile.Create(t.fs, path, pagefile.NetworkMount)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return file, err
 	}
@@ -129,14 +132,14 @@ func (t tree) create(path string) (*pagefile.File, error) {
 	if err := t.fs.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return nil, err
 	}
-	return pagefile.Create(t.fs, path)
+	return pagefile.Create(t.fs, path, pagefile.NetworkMount)
 }
 
 func (t tree) open(version object.Version, size uint64) (*Reader, error) {
 	if err := object.CheckSize(size); err != nil {
 		return nil, err
 	}
-	file, err := pagefile.Open(t.fs, t.path(version))
+	file, err := pagefile.Open(t.fs, t.path(version), pagefile.NetworkMount)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, object.Errorf(object.NotFound, "%w", err)
 	}

@@ -56,7 +56,8 @@ func (r *region) take(size int) unsafe.Pointer {
 	}
 	first := unsafe.Pointer(&r.mapping[r.taken])
 	r.taken += size
-	if ahead := min((r.taken+hugePageBytes/2)/hugePageBytes*hugePageBytes+hugePageBytes, len(r.mapping)); ahead > r.prepared {
+	pagesDue := (r.taken+hugePageBytes/2)/hugePageBytes + 1 // the next, once half of this one is taken
+	if ahead := min(pagesDue*hugePageBytes, len(r.mapping)); ahead > r.prepared {
 		r.prepare(r.mapping[r.prepared:ahead])
 		r.prepared = ahead
 	}
@@ -71,8 +72,8 @@ func (r *region) extend() bool {
 	runtime.AddCleanup(r, func(mapping []byte) { _ = unix.Munmap(mapping) }, mapping)
 	_ = unix.Madvise(mapping, unix.MADV_DONTFORK) // or each page would be copied at its next write
 	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
-	misaligned := int(-uintptr(unsafe.Pointer(&mapping[0])) % hugePageBytes)
-	r.mapping, r.taken, r.prepared = mapping[misaligned:][:mappingBytes], 0, 0
+	padding := int(-uintptr(unsafe.Pointer(&mapping[0])) % hugePageBytes)
+	r.mapping, r.taken, r.prepared = mapping[padding:][:mappingBytes], 0, 0
 	return true
 }
 

@@ -1,6 +1,8 @@
 package transfer
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 
 	"mooncake_go/go/guest"
@@ -29,4 +31,9 @@ func readFiles(d guest.Deadline, dir string, reads []transport.Read) {
 		}
 		return file, err
 	})
+}
+
+// isUnreadable reports whether err says that other clients can't read the file either.
+func isUnreadable(err error) bool {
+	return object.CodeOf(err) == object.FileRead && !pagefile.IsTransient(err) && !errors.Is(err, fs.ErrPermission)
 }

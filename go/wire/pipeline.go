@@ -14,7 +14,7 @@ func (c *Conn) Pipeline(kind Kind, count, depth int, request func(i int) any, re
 			}
 			made++
 		}
-		if made == next+1 && c.queued != nil {
+		if made == next+1 && c.queued != nil { // only the latest request is ever queued
 			if err := c.Flush(nil, false); err != nil {
 				return err
 			}
