@@ -11,6 +11,10 @@ import (
 	"mooncake_go/go/wire"
 )
 
+// confirmInterval gathers the confirmations of a stream of puts, each of which
+// would wake a thread here and one on the node. A lone put's goes at once.
+const confirmInterval = time.Millisecond
+
 // serveNode keeps a node in the cluster for as long as its link lasts.
 func (m *reign) serveNode(c *wire.Conn) error {
 	var join wire.Join
@@ -78,11 +82,18 @@ func (m *reign) listen(c *wire.Conn, node *catalog.Node) error {
 func (m *reign) command(c *wire.Conn, node *catalog.Node) {
 	heartbeat := time.NewTicker(wire.Heartbeat)
 	defer heartbeat.Stop()
+	rest := time.NewTimer(confirmInterval)
+	defer rest.Stop()
 	for open := true; open && !m.ended(); {
 		for _, commands := range m.catalog.TakeCommands(node) {
 			if c.Send(wire.KindCommands, &commands) != nil {
 				return
 			}
+		}
+		rest.Reset(confirmInterval)
+		select {
+		case <-rest.C:
+		case <-node.Urge():
 		}
 		select {
 		case _, open = <-node.Wake():

@@ -327,6 +327,7 @@ func (c *Conn) await(d *direction) error {
 		if d.trap == unix.SYS_SENDMSG {
 			wait = c.raw.Write
 		}
+		c.unmute(&d.spinner)
 		err := wait(d.attempt)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			return ErrSilent

@@ -16,6 +16,12 @@ const (
 	spinTime = 200 * time.Microsecond
 	// maxRest bounds how many reads sleep at once after a spin in vain.
 	maxRest = 255
+
+	// Go's poller wakes a thread for each message, even one that a spin has
+	// taken. After this many of those, TCP keeps short ones from it.
+	muteStreak = 8
+	// mutedBytes is too little for the kernel to resize the socket's buffer for it.
+	mutedBytes = 16 << 10
 )
 
 // spinSlots leaves at least half of the processors to work.
@@ -28,6 +34,7 @@ var spinSlots = func() *atomic.Int32 {
 // A spinner backs off on a connection whose peer is slow or far, and on a busy host.
 type spinner struct {
 	rest, penalty int
+	streak        int              // spins that have paid since the poller was last waited for
 	attempt       func(fd uintptr) // kept so that it needs no allocation
 	received      bool
 }
@@ -48,10 +55,29 @@ func (c *Conn) spin(d *direction) bool {
 	}
 	if s.received = false; c.polled == nil {
 		s.attempt(uintptr(c.fd))
-	} else {
-		_ = c.raw.Control(s.attempt) // if it is closed, the read that follows says so
+		return s.received
+	}
+	_ = c.raw.Control(s.attempt) // if it is closed, the read that follows says so
+	if s.received {
+		if s.streak++; s.streak == muteStreak {
+			c.wakePollerAt(mutedBytes)
+		}
 	}
 	return s.received
+}
+
+// unmute must precede every wait in the poller.
+func (c *Conn) unmute(s *spinner) {
+	if s.streak >= muteStreak {
+		c.wakePollerAt(1)
+	}
+	s.streak = 0
+}
+
+func (c *Conn) wakePollerAt(bytes int) {
+	_ = c.raw.Control(func(fd uintptr) { // a socket refuses neither value while it is open
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes)
+	})
 }
 
 func (d *direction) spinOn(fd uintptr) {

@@ -78,7 +78,7 @@ func (c *Catalog) Join(now Instant, join *wire.Join) (*Node, wire.Joined, error)
 		c.nodes = append(c.nodes, nil)
 	}
 	n := &Node{member: join.Member, slot: uint16(slot), capacity: join.Capacity, synced: join.Synced, alive: true, heardAt: now, movedAt: now}
-	n.wake = make(chan struct{}, 1)
+	n.wake, n.urge = make(chan struct{}, 1), make(chan struct{}, 1)
 	c.nodes[slot] = n
 	c.resize(c.capacity + n.capacity)
 	c.outrank(join.Epoch)
@@ -192,7 +192,7 @@ func (c *Catalog) Hear(now Instant, n *Node, news *wire.News) error {
 	n.erased = max(n.erased, news.Erasures)
 	if news.Refilled && n.alive && !n.refilled {
 		n.refilled = true
-		n.signal()
+		signal(n.wake)
 	}
 	c.updateReady(n)
 	if news.Leaving {

@@ -11,6 +11,7 @@ type outbox struct {
 	metas    []string
 	sources  []wire.Replica
 	wake     chan struct{}
+	urge     chan struct{}
 	closed   bool
 
 	erasures      uint64 // ordered
@@ -22,9 +23,12 @@ type outbox struct {
 // Wake is ready when there are commands to take, and closed once the node has left.
 func (o *outbox) Wake() <-chan struct{} { return o.wake }
 
-func (o *outbox) signal() {
+// Urge is ready when, of the commands to take, there is one that a caller may be waiting for.
+func (o *outbox) Urge() <-chan struct{} { return o.urge }
+
+func signal(waiter chan<- struct{}) {
 	select {
-	case o.wake <- struct{}{}:
+	case waiter <- struct{}{}:
 	default:
 	}
 }
@@ -39,7 +43,10 @@ func (o *outbox) command(version object.Version, action wire.Action) {
 		return
 	}
 	if o.commands = append(o.commands, wire.Command{Version: version, Action: action}); len(o.commands) == 1 {
-		o.signal()
+		signal(o.wake)
+	}
+	if action != wire.Confirm && action != wire.Offload && len(o.urge) == 0 {
+		signal(o.urge)
 	}
 	if action == wire.Drop || action == wire.Evict || action == wire.Unpublish {
 		o.erasures++
