@@ -2,6 +2,7 @@ package client
 
 import (
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -93,11 +94,15 @@ func (k *kept) expect(keys []string, asked time.Duration) places {
 		g.number, g.count = k.old.number+1, 0
 	}
 	first := g.count + 1
-	for _, key := range keys {
-		g.count++
-		hash := xxh3.HashString128Seed(key, k.seed)
-		*g.locations.At(g.count) = keptLocation{hash: hash}
-		slab.Prefetch(unsafe.Pointer(&g.slots[g.home(hash)]), 1)
+	var slots slab.Prefetch
+	for block := range slices.Chunk(keys, slab.PrefetchRecords) {
+		for _, key := range block {
+			g.count++
+			hash := xxh3.HashString128Seed(key, k.seed)
+			*g.locations.At(g.count) = keptLocation{hash: hash}
+			slots.Add(unsafe.Pointer(&g.slots[g.home(hash)]))
+		}
+		slots.Start(1)
 	}
 	for id := first; id <= g.count; id++ {
 		slot, tag := g.slotOf(g.locations.At(id).hash)

@@ -13,8 +13,22 @@ type Rings struct {
 
 type link struct{ prev, next ID }
 
-// Prefetch starts to bring the links of id into the CPU's cache.
-func (r *Rings) Prefetch(id ID) { Prefetch(unsafe.Pointer(r.links.At(id)), unsafe.Sizeof(link{})) }
+// Prefetch starts to bring the links of at most PrefetchRecords IDs into the CPU's cache.
+func (r *Rings) Prefetch(ids []ID) {
+	var p Prefetch
+	for _, id := range ids {
+		p.Add(unsafe.Pointer(r.links.At(id)))
+	}
+	p.Start(unsafe.Sizeof(link{}))
+	for _, id := range ids {
+		p.Add(unsafe.Pointer(r.links.At(r.links.At(id).prev)))
+	}
+	p.Start(unsafe.Sizeof(link{}))
+	for _, id := range ids {
+		p.Add(unsafe.Pointer(r.links.At(r.links.At(id).next)))
+	}
+	p.Start(unsafe.Sizeof(link{}))
+}
 
 // PushBack adds id to the end of a list.
 func (r *Rings) PushBack(head *ID, id ID) {
