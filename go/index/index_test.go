@@ -44,14 +44,13 @@ func TestALookaheadOutlastsChangesToItsTable(t *testing.T) {
 		names[i] = Name{Hash: hashes[i], Text: strconv.Itoa(i)}
 		table.Add(names[i])
 	}
-	ahead, foreseen := table.Lookahead(hashes), 0
-	for i := range names {
-		if coming := ahead.Step(); coming == slab.ID(i+stride+1) {
-			foreseen++
-		}
-		if id := table.Find(names[min(i+random.IntN(5*stride), len(names)-1)]); id != slab.None {
-			table.Delete(id)
+	ahead, deleted := table.Lookahead(hashes), make([]bool, len(names))
+	for i, name := range names {
+		ahead.Step()
+		require.Equal(t, deleted[i], table.Find(name) == slab.None)
+		if later := min(i+random.IntN(2*blockNames), len(names)-1); !deleted[later] {
+			table.Delete(table.Find(names[later]))
+			deleted[later] = true
 		}
 	}
-	require.Greater(t, foreseen, len(names)/3)
 }

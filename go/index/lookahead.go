@@ -21,7 +21,6 @@ type Lookahead[T any] struct {
 	table  *Table[T]
 	hashes []uint64
 	next   int
-	ids    [blockNames]slab.ID
 }
 
 // Lookahead returns a Lookahead for a walk through hashes, in order.
@@ -29,17 +28,15 @@ func (t *Table[T]) Lookahead(hashes []uint64) Lookahead[T] {
 	return Lookahead[T]{table: t, hashes: hashes}
 }
 
-// Step is called before each name. At the start of a block it returns the
-// likely IDs of the block's names, at most slab.PrefetchRecords of them.
-func (l *Lookahead[T]) Step() (coming []slab.ID) {
+// Step is called before each name.
+func (l *Lookahead[T]) Step() {
 	if l.next%blockNames == 0 && l.next+1 < len(l.hashes) {
-		coming = l.table.fetch(l.hashes[l.next:min(l.next+blockNames, len(l.hashes))], l.ids[:0])
+		l.table.fetch(l.hashes[l.next:min(l.next+blockNames, len(l.hashes))])
 	}
 	l.next++
-	return coming
 }
 
-func (t *Table[T]) fetch(hashes []uint64, ids []slab.ID) []slab.ID {
+func (t *Table[T]) fetch(hashes []uint64) {
 	var p slab.Prefetch
 	for _, hash := range hashes {
 		p.Add(unsafe.Pointer(t.shardOf(hash)))
@@ -53,20 +50,21 @@ func (t *Table[T]) fetch(hashes []uint64, ids []slab.ID) []slab.ID {
 	}
 	p.Start(usualProbes * unsafe.Sizeof(slot{}))
 
+	rows := make([]*row[T], 0, blockNames)
 	for _, hash := range hashes {
 		if id := t.FindFunc(hash, func(slab.ID) bool { return true }); id != slab.None {
-			ids = append(ids, id)
-			p.Add(unsafe.Pointer(t.rows.At(id)))
+			r := t.rows.At(id)
+			rows = append(rows, r)
+			p.Add(unsafe.Pointer(r))
 		}
 	}
 	p.Start(unsafe.Sizeof(row[T]{}))
 
 	var longest uintptr
-	for _, id := range ids {
-		text := t.texts.bytes(t.rows.At(id).text)
+	for _, r := range rows {
+		text := t.texts.bytes(r.text)
 		p.Add(unsafe.Pointer(unsafe.SliceData(text)))
 		longest = max(longest, uintptr(len(text)))
 	}
 	p.Start(min(longest, usualTextBytes))
-	return ids
 }

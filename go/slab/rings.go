@@ -1,53 +1,32 @@
 package slab
 
-import (
-	"iter"
-	"unsafe"
-)
+import "iter"
 
-// Rings links IDs into any number of circular lists, each ID in at most one.
-// A list is known by its head, which its owner keeps: None while it is empty.
-type Rings struct {
-	links Array[link]
-}
+// A Link is an ID's place in a circular list. A list is known by its head,
+// which its owner keeps: None while it is empty.
+type Link struct{ prev, next ID }
 
-type link struct{ prev, next ID }
-
-// Prefetch starts to bring the links of at most PrefetchRecords IDs into the CPU's cache.
-func (r *Rings) Prefetch(ids []ID) {
-	var p Prefetch
-	for _, id := range ids {
-		p.Add(unsafe.Pointer(r.links.At(id)))
-	}
-	p.Start(unsafe.Sizeof(link{}))
-	for _, id := range ids {
-		p.Add(unsafe.Pointer(r.links.At(r.links.At(id).prev)))
-	}
-	p.Start(unsafe.Sizeof(link{}))
-	for _, id := range ids {
-		p.Add(unsafe.Pointer(r.links.At(r.links.At(id).next)))
-	}
-	p.Start(unsafe.Sizeof(link{}))
-}
+// Links finds the Link of each ID.
+type Links func(ID) *Link
 
 // PushBack adds id to the end of a list.
-func (r *Rings) PushBack(head *ID, id ID) {
-	link := r.links.At(id)
+func (at Links) PushBack(head *ID, id ID) {
+	link := at(id)
 	if *head == None {
 		link.prev, link.next, *head = id, id, id
 		return
 	}
-	first := r.links.At(*head)
+	first := at(*head)
 	link.prev, link.next = first.prev, *head
-	r.links.At(first.prev).next = id
+	at(first.prev).next = id
 	first.prev = id
 }
 
 // Remove takes id out of its list.
-func (r *Rings) Remove(head *ID, id ID) {
-	link := *r.links.At(id)
-	r.links.At(link.prev).next = link.next
-	r.links.At(link.next).prev = link.prev
+func (at Links) Remove(head *ID, id ID) {
+	link := *at(id)
+	at(link.prev).next = link.next
+	at(link.next).prev = link.prev
 	switch id {
 	case link.next:
 		*head = None
@@ -55,6 +34,17 @@ func (r *Rings) Remove(head *ID, id ID) {
 		*head = link.next
 	}
 }
+
+// Rings keeps the Links of any number of lists, each ID in at most one.
+type Rings struct {
+	links Array[Link]
+}
+
+// PushBack adds id to the end of a list.
+func (r *Rings) PushBack(head *ID, id ID) { Links(r.links.At).PushBack(head, id) }
+
+// Remove takes id out of its list.
+func (r *Rings) Remove(head *ID, id ID) { Links(r.links.At).Remove(head, id) }
 
 // Next returns the ID after id, which after the last is the head.
 func (r *Rings) Next(id ID) ID { return r.links.At(id).next }

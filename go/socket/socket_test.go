@@ -139,3 +139,13 @@ func TestNeitherEndOfAConnectionPaces(t *testing.T) {
 		require.NotContains(t, name, "bbr")
 	}
 }
+
+func TestAShortMessageIsHeardAfterAStreamAndAPause(t *testing.T) {
+	c := dial(t, serve(t, 8, 1<<20), "a")
+	for range 20 {
+		for range 10 * muteStreak {
+			requireEchoes(t, c)
+		}
+		time.Sleep(10 * spinTime)
+	}
+}

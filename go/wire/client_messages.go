@@ -32,8 +32,8 @@ const KeepLocations = time.Second
 
 // A Lookup asks where objects are, and leases them.
 type Lookup struct {
-	Tenant string  `msgpack:"tenant"`
-	Keys   Strings `msgpack:"keys"`
+	Tenant string      `msgpack:"tenant"`
+	Keys   LentStrings `msgpack:"keys"`
 	// Read says that the objects are about to be read, not just probed.
 	Read   bool    `msgpack:"read,omitempty"`
 	Report *Report `msgpack:"report,omitempty"`

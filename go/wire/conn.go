@@ -63,7 +63,7 @@ type Conn struct {
 
 	limit   uint32
 	body    []byte
-	reader  bytes.Reader
+	reader  bytes.Buffer // of body
 	decoder *msgpack.Decoder
 	queued  *outgoing // nil while there is nothing to flush
 }
@@ -165,8 +165,8 @@ func (c *Conn) Decode(message any) error {
 	if err := CheckShape(c.body); err != nil {
 		return err
 	}
-	c.reader.Reset(c.body)
-	defer c.reader.Reset(nil) // or it would keep a long frame's buffer
+	c.reader = *bytes.NewBuffer(c.body)
+	defer func() { c.reader = bytes.Buffer{} }() // or it would keep a long frame's buffer
 	if err := c.decoder.Decode(message); err != nil {
 		return Malformed("%w", err)
 	}

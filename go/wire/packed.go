@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -75,8 +77,13 @@ func (s *Strings) DecodeMsgpack(d *msgpack.Decoder) error {
 	if err := packed.DecodeMsgpack(d); err != nil {
 		return err
 	}
+	return s.unpack(packed)
+}
+
+// unpack reuses the room that s has.
+func (s *Strings) unpack(packed []byte) error {
 	if len(packed) >= 2 { // the texts of a list are much alike
-		*s = make(Strings, 0, min(len(packed)/(2+int(binary.LittleEndian.Uint16(packed)))+1, MaxFrameKeys))
+		*s = slices.Grow((*s)[:0], min(len(packed)/(2+int(binary.LittleEndian.Uint16(packed)))+1, MaxFrameKeys))
 	}
 	for len(packed) > 0 {
 		if len(*s) == MaxFrameKeys {
@@ -90,4 +97,25 @@ func (s *Strings) DecodeMsgpack(d *msgpack.Decoder) error {
 		packed = packed[2+len(text):]
 	}
 	return nil
+}
+
+// LentStrings are Strings that are decoded in place, and last only until their Conn's next read.
+type LentStrings []string
+
+// EncodeMsgpack implements msgpack.CustomEncoder.
+func (s LentStrings) EncodeMsgpack(e *msgpack.Encoder) error { return Strings(s).EncodeMsgpack(e) }
+
+// DecodeMsgpack implements msgpack.CustomDecoder.
+func (s *LentStrings) DecodeMsgpack(d *msgpack.Decoder) error {
+	frame, ok := d.Buffered().(*bytes.Buffer)
+	if !ok {
+		return (*Strings)(s).DecodeMsgpack(d)
+	}
+	length, err := d.DecodeBytesLen()
+	if err != nil || length <= 0 {
+		return err
+	} else if length > frame.Len() {
+		return io.ErrUnexpectedEOF
+	}
+	return (*Strings)(s).unpack(frame.Next(length))
 }

@@ -96,7 +96,7 @@ func TestUnknownFieldsAreSkipped(t *testing.T) {
 		"later": []any{1.5, float32(2), -70_000, nil, true, time.Unix(1, 1), map[string]uint64{"a": 1 << 40}, make([]byte, 70_000)},
 		"keys":  Strings{"a", "", "b\x00"},
 	}, &reply))
-	require.Equal(t, Strings{"a", "", "b\x00"}, reply.Keys)
+	require.Equal(t, LentStrings{"a", "", "b\x00"}, reply.Keys)
 }
 
 func TestBadFramesAreNamedAndHarmless(t *testing.T) {
@@ -122,7 +122,7 @@ func TestBadFramesAreNamedAndHarmless(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	for _, message := range []any{
-		&Lookup{Keys: Strings{"k"}, Report: &Report{Uses: []Use{{}}}},
+		&Lookup{Keys: LentStrings{"k"}, Report: &Report{Uses: []Use{{}}}},
 		&PutStart{Keys: Strings{"k"}, Sizes: []uint64{1}},
 		&Members{Nodes: []Member{{Name: "n"}}},
 	} {

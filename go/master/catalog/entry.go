@@ -12,8 +12,9 @@ type entry struct {
 	version    object.Version
 	size       uint64
 	tokens     object.Tokens
-	readUntil  Instant // the end of its read lease
-	probeUntil Instant // the end of its probe lease; 0 if not among Catalog.probes
+	readUntil  Instant   // the end of its read lease
+	probeUntil Instant   // the end of its probe lease; 0 if not among Catalog.probes
+	probe      slab.Link // kept here, since a page of its own would cost each lookup a fifth
 	first      replica
 	priority   int32
 	tenant     uint16

@@ -8,10 +8,11 @@ import (
 // probes are the objects that were looked up, oldest first. Their leases
 // protect at most half of the pool, so that probing can't starve puts.
 type probes struct {
-	rings  slab.Rings
 	oldest slab.ID
 	bytes  uint64
 }
+
+func (c *Catalog) probeLink(id slab.ID) *slab.Link { return &c.objects.At(id).probe }
 
 func (e *entry) leasedUntil() Instant { return max(e.readUntil, e.probeUntil) }
 
@@ -43,7 +44,7 @@ func (c *Catalog) probe(now Instant, id slab.ID, until Instant) {
 		e.readUntil, e.probeUntil = max(e.readUntil, until), 0 // it holds no memory to cap
 		return
 	}
-	p.rings.PushBack(&p.oldest, id)
+	slab.Links(c.probeLink).PushBack(&p.oldest, id)
 	p.bytes += object.Footprint(e.size)
 	for budget := stepsPerHold; p.bytes > c.capacity/2 && budget > 0; budget-- {
 		oldest := p.oldest
@@ -57,7 +58,7 @@ func (c *Catalog) probe(now Instant, id slab.ID, until Instant) {
 func (c *Catalog) endProbe(id slab.ID) {
 	if e := c.objects.At(id); e.probeUntil != 0 {
 		e.probeUntil = 0
-		c.probes.rings.Remove(&c.probes.oldest, id)
+		slab.Links(c.probeLink).Remove(&c.probes.oldest, id)
 		c.probes.bytes -= object.Footprint(e.size)
 	}
 }

@@ -25,9 +25,7 @@ func (c *Catalog) Lookup(now Instant, request *wire.Lookup) (*wire.Locations, er
 		ahead := c.objects.Lookahead(hashes)
 		for i, key := range request.Keys {
 			c.step()
-			if coming := ahead.Step(); len(coming) > 0 && !request.Read {
-				c.probes.rings.Prefetch(coming)
-			}
+			ahead.Step()
 			id := c.find(now, index.Name{Hash: hashes[i], Scope: t.id, Text: key})
 			if id == slab.None {
 				found.Objects[i].Code = int16(c.absence(hashes[i]))
