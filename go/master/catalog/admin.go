@@ -9,9 +9,10 @@ import (
 )
 
 // scan yields what collect makes of the objects, a stretch at a time and with
-// the lock released. It sees each object that is there throughout.
+// the lock released. It sees each object that is there throughout. Each stretch
+// overwrites the one before.
 func scan[T any](c *Catalog, collect func([]T, slab.ID) []T) iter.Seq[[]T] {
-	stretch := func(first slab.ID) (found []T, more bool) {
+	stretch := func(found []T, first slab.ID) (_ []T, more bool) {
 		c.lock()
 		defer c.mu.Unlock()
 		for id := first; id < first+stepsPerHold; id++ {
@@ -22,9 +23,9 @@ func scan[T any](c *Catalog, collect func([]T, slab.ID) []T) iter.Seq[[]T] {
 		return found, first+stepsPerHold <= c.objects.Last()
 	}
 	return func(yield func([]T) bool) {
+		var found []T
 		for first, more := slab.None, true; more; first += stepsPerHold {
-			var found []T
-			if found, more = stretch(first); len(found) > 0 && !yield(found) {
+			if found, more = stretch(found[:0], first); len(found) > 0 && !yield(found) {
 				return
 			}
 			guest.Yield()

@@ -32,6 +32,14 @@ func (w *world) journal() (parts []*Part) {
 	return parts
 }
 
+func (w *world) snapshot() (parts []*Part) {
+	for part := range w.Snapshot() {
+		part.Objects = slices.Clone(part.Objects)
+		parts = append(parts, part)
+	}
+	return parts
+}
+
 func TestEveryKindOfRemovalOutlivesItsMaster(t *testing.T) {
 	for name, remove := range map[string]func(*world){
 		"remove": func(w *world) { w.remove("gone") },
@@ -131,7 +139,7 @@ func TestASnapshotKeepsWhatWasUsedAheadOfWhatWasNot(t *testing.T) {
 		}
 		w.settle()
 		lessons := w.policy.Lessons()
-		w.succeed(slices.Collect(w.Snapshot()))
+		w.succeed(w.snapshot())
 		require.Equal(t, lessons, w.policy.Lessons())
 		require.False(t, w.has("hot0"), "no node has confirmed it")
 
@@ -157,7 +165,7 @@ func TestReplayingOutdatedPatternsRaisesNoHorizon(t *testing.T) {
 		require.NoError(t, err)
 		parts = append(parts, w.journal()...)
 	}
-	w.succeed(slices.Concat(slices.Collect(w.Snapshot()), parts))
+	w.succeed(slices.Concat(w.snapshot(), parts))
 	require.Zero(t, w.tombstones.horizon)
 	require.Len(t, w.patterns, 1)
 }

@@ -20,7 +20,7 @@ func (c *Catalog) Issue() object.Version {
 }
 
 // Snapshot yields the whole catalog, while it goes on serving. It has each
-// object and tombstone that is there throughout.
+// object and tombstone that is there throughout. A part is valid until the next.
 func (c *Catalog) Snapshot() iter.Seq[*Part] {
 	return func(yield func(*Part) bool) {
 		c.lock()
@@ -52,9 +52,6 @@ func (c *Catalog) appendRecord(records []Record, id slab.ID) []Record {
 	e := c.objects.At(id)
 	if c.precedes(e.version, c.tenants[e.tenant].floor) {
 		return records
-	}
-	if records == nil {
-		records = make([]Record, 0, stepsPerHold)
 	}
 	record := Record{Meta: c.describe(id)}
 	if e.state != untracked {
