@@ -33,6 +33,14 @@ func (c *Cursor) Next(limit uint64) []byte {
 	return piece
 }
 
+// Upcoming returns the contiguous bytes that lie ahead, which may be none.
+func (c *Cursor) Upcoming() []byte {
+	if len(c.head) == 0 && len(c.rest) > 0 {
+		return c.rest[0]
+	}
+	return c.head
+}
+
 // Append steps over the next n bytes and appends their pieces to dst.
 func (c *Cursor) Append(dst Buffers, n uint64) Buffers {
 	for n > 0 {

@@ -70,14 +70,15 @@ func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
 		return
 	}
 	defer a.release()
+	streaming := worthStreaming(transport.ReadBytes(reads))
 	transport.SpreadReads(d, reads, copiers(), shareBytes, func(share []transport.Read) {
 		for i := range share {
-			share[i].Err = read(a.view, &share[i])
+			share[i].Err = read(a.view, &share[i], streaming)
 		}
 	})
 }
 
-func read(view *segment.View, r *transport.Read) error {
+func read(view *segment.View, r *transport.Read, streaming bool) error {
 	allocation, ok := view.Find(r.Stamp, r.Size)
 	if !ok {
 		return object.Stale
@@ -93,7 +94,11 @@ func read(view *segment.View, r *transport.Read) error {
 			return object.Stale
 		}
 		for _, piece := range pieces {
-			into.Fill(piece)
+			if streaming {
+				streamOut(&into, piece)
+			} else {
+				into.Fill(piece)
+			}
 		}
 		if step.Whole && pieces.Checksum() != allocation.Sums[step.Part] {
 			damage = object.Corrupt
@@ -183,9 +188,10 @@ func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]u
 		}
 	}
 	shares := transport.Shares(stretches, shareBytes, func(s []stretch) uint64 { return s[0].span.Length })
+	streaming := worthStreaming(transport.WriteBytes(writes))
 	var skipped atomic.Bool
 	err := transport.Spread(d, copiers(), shares, func(share []stretch, ended error) {
-		if ended != nil || slices.ContainsFunc(share, func(s stretch) bool { return !s.copy(view) }) {
+		if ended != nil || slices.ContainsFunc(share, func(s stretch) bool { return !s.copy(view, streaming) }) {
 			skipped.Store(true)
 		}
 	})
@@ -198,8 +204,7 @@ func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]u
 	return sums, nil
 }
 
-// copy takes each checksum from the segment, which the caller can't be changing.
-func (s stretch) copy(view *segment.View) bool {
+func (s stretch) copy(view *segment.View, streaming bool) bool {
 	var scratch [4][]byte
 	for i, at := 0, s.span.Offset; at < s.span.End(); i, at = i+1, at+object.PartBytes {
 		part := object.Range{Offset: at, Length: min(s.span.End()-at, object.PartBytes)}
@@ -209,9 +214,25 @@ func (s stretch) copy(view *segment.View) bool {
 		}
 		for _, piece := range pieces {
 			view.MapAhead(piece)
-			s.from.Drain(piece)
 		}
-		s.sums[i] = pieces.Checksum()
+		s.sums[i] = copyPart(&s.from, pieces, streaming)
 	}
 	return true
+}
+
+// copyPart fills a part's pieces. It takes their checksum from memory that the caller can't be changing.
+func copyPart(from *object.Cursor, pieces object.Buffers, streaming bool) uint64 {
+	if !streaming {
+		for _, piece := range pieces {
+			from.Drain(piece)
+		}
+		return pieces.Checksum()
+	}
+	witness, filled := witnesses.Get().(*[object.PartBytes]byte), 0
+	defer witnesses.Put(witness)
+	for _, piece := range pieces {
+		streamIn(from, piece, witness[filled:])
+		filled += len(piece)
+	}
+	return object.Buffers{witness[:filled]}.Checksum()
 }
