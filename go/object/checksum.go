@@ -39,18 +39,20 @@ func Steps(ranges []Range, size uint64) iter.Seq[Step] {
 	}
 }
 
-var hashers = sync.Pool{New: func() any { return xxh3.New() }}
+// SpareParts holds a *[PartBytes]byte for whoever needs a part in one piece.
+var SpareParts = sync.Pool{New: func() any { return new([PartBytes]byte) }}
 
-// Checksum is the XXH3-64 of b's bytes, however they are cut into pieces.
+// Checksum is the XXH3-64 of one part's bytes, however they are cut into pieces.
 func (b Buffers) Checksum() uint64 {
 	if len(b) == 1 {
 		return xxh3.Hash(b[0])
 	}
-	hasher := hashers.Get().(*xxh3.Hasher)
-	defer hashers.Put(hasher)
-	hasher.Reset()
+	// xxh3.Hasher would copy them too, but a kilobyte at a time.
+	spare := SpareParts.Get().(*[PartBytes]byte)
+	defer SpareParts.Put(spare)
+	joined := spare[:0]
 	for _, piece := range b {
-		_, _ = hasher.Write(piece) // never fails
+		joined = append(joined, piece...)
 	}
-	return hasher.Sum64()
+	return xxh3.Hash(joined)
 }

@@ -228,8 +228,8 @@ func copyPart(from *object.Cursor, pieces object.Buffers, streaming bool) uint64
 		}
 		return pieces.Checksum()
 	}
-	witness, filled := witnesses.Get().(*[object.PartBytes]byte), 0
-	defer witnesses.Put(witness)
+	witness, filled := object.SpareParts.Get().(*[object.PartBytes]byte), 0
+	defer object.SpareParts.Put(witness)
 	for _, piece := range pieces {
 		streamIn(from, piece, witness[filled:])
 		filled += len(piece)

@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"sync"
 	"unsafe"
 
 	"mooncake_go/go/object"
@@ -41,9 +40,6 @@ func streamOut(into *object.Cursor, src []byte) {
 	}
 	streamFence()
 }
-
-// witnesses hold a part that was streamed, for its checksum.
-var witnesses = sync.Pool{New: func() any { return new([object.PartBytes]byte) }}
 
 // streamIn is source.Drain(dst), with streaming stores. It reads each byte
 // once and stores it in witness too, so the two are equal whatever the caller
