@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"mooncake_go/go/bulk"
 	"mooncake_go/go/guest"
 	"mooncake_go/go/object"
 	"mooncake_go/go/segment"
@@ -70,7 +71,7 @@ func (l *Link) Read(d guest.Deadline, reads []transport.Read) {
 		return
 	}
 	defer a.release()
-	streaming := worthStreaming(transport.ReadBytes(reads))
+	streaming := bulk.WorthStreaming(transport.ReadBytes(reads))
 	transport.SpreadReads(d, reads, copiers(), shareBytes, func(share []transport.Read) {
 		for i := range share {
 			share[i].Err = read(a.view, &share[i], streaming)
@@ -95,7 +96,7 @@ func read(view *segment.View, r *transport.Read, streaming bool) error {
 		}
 		for _, piece := range pieces {
 			if streaming {
-				streamOut(&into, piece)
+				bulk.Scatter(&into, piece)
 			} else {
 				into.Fill(piece)
 			}
@@ -188,7 +189,7 @@ func copyIn(d guest.Deadline, view *segment.View, writes []transport.Write) ([]u
 		}
 	}
 	shares := transport.Shares(stretches, shareBytes, func(s []stretch) uint64 { return s[0].span.Length })
-	streaming := worthStreaming(transport.WriteBytes(writes))
+	streaming := bulk.WorthStreaming(transport.WriteBytes(writes))
 	var skipped atomic.Bool
 	err := transport.Spread(d, copiers(), shares, func(share []stretch, ended error) {
 		if ended != nil || slices.ContainsFunc(share, func(s stretch) bool { return !s.copy(view, streaming) }) {
@@ -231,7 +232,7 @@ func copyPart(from *object.Cursor, pieces object.Buffers, streaming bool) uint64
 	witness, filled := object.SpareParts.Get().(*[object.PartBytes]byte), 0
 	defer object.SpareParts.Put(witness)
 	for _, piece := range pieces {
-		streamIn(from, piece, witness[filled:])
+		bulk.Tee(from, piece, witness[filled:])
 		filled += len(piece)
 	}
 	return object.Buffers{witness[:filled]}.Checksum()

@@ -21,9 +21,6 @@ const (
 	// A node reads one object at a time for each stream, and a disk needs many reads in flight.
 	diskStreams       = 16
 	maxDiskShareBytes = 16 * transport.DiskReadBytes
-	// burstBytes is what one system call moves: little enough to still be in
-	// the CPU's cache when its checksums are computed.
-	burstBytes = 256 << 10
 )
 
 // A Link is a transport.Link over a pool of connections.
@@ -97,30 +94,6 @@ func readBy(receive receiver, d guest.Deadline, c *wire.Conn, reads []transport.
 	}
 	return transport.ReceiveVerdicts(c, reads)
 }
-
-// A burst is the payload of one system call, and the parts that lie whole in it.
-type burst struct {
-	pieces object.Buffers
-	bytes  uint64
-	parts  []part
-}
-
-type part struct {
-	item     int
-	from, to int // of burst.pieces
-}
-
-func (b *burst) add(item int, memory *object.Cursor, step object.Step) (full bool) {
-	from := len(b.pieces)
-	b.pieces = memory.Append(b.pieces, step.Length)
-	if step.Whole {
-		b.parts = append(b.parts, part{item, from, len(b.pieces)})
-	}
-	b.bytes += step.Length
-	return b.bytes >= burstBytes
-}
-
-func (b *burst) reset() { *b = burst{pieces: b.pieces[:0], parts: b.parts[:0]} }
 
 func receiveInPlace(watch transport.Watch, c *wire.Conn, reads []transport.Read, sums []uint64) error {
 	var b burst
@@ -202,7 +175,9 @@ func write(d guest.Deadline, c *wire.Conn, writes []transport.Write) error {
 		seal  wire.Seal
 		watch = transport.NewWatch(d)
 	)
+	defer b.release()
 	sum := func() {
+		b.join()
 		for _, p := range b.parts {
 			seal.Sums = append(seal.Sums, b.pieces[p.from:p.to].Checksum())
 		}

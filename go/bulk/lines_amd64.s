@@ -53,3 +53,26 @@ test:
 TEXT ·streamFence(SB), NOSPLIT, $0-0
 	SFENCE
 	RET
+
+// func gatherLines(dst, src, upcoming []byte)
+TEXT ·gatherLines(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), DI
+	MOVQ dst_len+8(FP), CX
+	MOVQ src_base+24(FP), SI
+	MOVQ upcoming_base+48(FP), BX
+	XORL AX, AX
+	JMP  test
+
+line:
+	PREFETCHT1 (BX)(AX*1)
+	VMOVDQU    (SI)(AX*1), Y0
+	VMOVDQU    32(SI)(AX*1), Y1
+	VMOVDQU    Y0, (DI)(AX*1)
+	VMOVDQU    Y1, 32(DI)(AX*1)
+	ADDQ       $64, AX
+
+test:
+	CMPQ AX, CX
+	JB   line
+	VZEROUPPER
+	RET

@@ -1,4 +1,4 @@
-package shm
+package bulk
 
 import (
 	"bytes"
@@ -27,12 +27,11 @@ func scatter(random *rand.Rand, size int) (arena []byte, pieces object.Buffers) 
 	return arena, pieces
 }
 
-func TestStreamingMovesEveryByteAndNoOther(t *testing.T) {
-	if !canStream {
-		t.Skip("needs a CPU with AVX2")
-	}
+func TestCopiesMoveEveryByteAndNoOther(t *testing.T) {
+	defer func(was bool) { hasLines = was }(hasLines)
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
+	for round := range 400 {
+		hasLines = hasLines && round < 300 // the rest are as on any other CPU
 		want := make([]byte, 1+random.IntN(object.PartBytes>>random.IntN(10)))
 		for i := range want {
 			want[i] = byte(1 + random.IntN(255))
@@ -44,23 +43,29 @@ func TestStreamingMovesEveryByteAndNoOther(t *testing.T) {
 		}
 		arena, callers := scatter(random, len(want))
 		cursor := callers.Cursor()
-		streamOut(&cursor, want)
-		check("a read", arena, callers)
+		Scatter(&cursor, want)
+		check("Scatter", arena, callers)
 
-		arena, segments := scatter(random, len(want))
+		arena, targets := scatter(random, len(want))
 		cursor = callers.Cursor()
-		sum := copyPart(&cursor, segments, true)
-		check("a write", arena, segments)
-		if sum != (object.Buffers{want}).Checksum() {
-			t.Fatalf("the checksum is wrong for %d bytes in %d pieces", len(want), len(segments))
+		for _, target := range targets {
+			Gather(&cursor, target)
 		}
+		check("Gather", arena, targets)
+
+		arena, targets = scatter(random, len(want))
+		witness, filled := make([]byte, len(want)+lineBytes), 0
+		cursor = callers.Cursor()
+		for _, target := range targets {
+			Tee(&cursor, target, witness[filled:])
+			filled += len(target)
+		}
+		check("Tee", arena, targets)
+		check("Tee's witness", witness, object.Buffers{witness[:filled]})
 	}
 }
 
-func TestStreamingAtABadAddressIsAnError(t *testing.T) {
-	if !canStream {
-		t.Skip("needs a CPU with AVX2")
-	}
+func TestABadAddressIsAnError(t *testing.T) {
 	bad, err := unix.Mmap(-1, 0, object.PartBytes, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		t.Fatal(err)
@@ -68,8 +73,9 @@ func TestStreamingAtABadAddressIsAnError(t *testing.T) {
 	t.Cleanup(func() { _ = unix.Munmap(bad) })
 	good := make([]byte, len(bad))
 	for name, move := range map[string]func(*object.Cursor){
-		"a read":  func(c *object.Cursor) { streamOut(c, good) },
-		"a write": func(c *object.Cursor) { copyPart(c, object.Buffers{good}, true) },
+		"Scatter": func(c *object.Cursor) { Scatter(c, good) },
+		"Gather":  func(c *object.Cursor) { Gather(c, good) },
+		"Tee":     func(c *object.Cursor) { Tee(c, good, good) },
 	} {
 		cursor := object.Buffers{bad}.Cursor()
 		if err := guest.Contain(name, func() error { move(&cursor); return nil }); object.CodeOf(err) != object.Invalid {
