@@ -193,6 +193,9 @@ func (dir *directory) createFiles(d guest.Deadline, l layout) (*fileSet, error) 
 		if err == nil {
 			err = files[kind].resize(l[kind].size)
 		}
+		if err == nil && kind == payloadFile && !dir.huge {
+			err = segment.CommitHugePages(d, files[kind].fd)
+		}
 		if err == nil {
 			err = files[kind].reserveAtStart(d, l[kind].reserved)
 		}

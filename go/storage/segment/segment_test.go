@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/internal/guest"
 	"mooncake_go/go/protocol/object"
 )
 
@@ -141,6 +142,28 @@ func TestAClientMapsWhatWasWrittenInHugePages(t *testing.T) {
 		}
 	}
 	require.Fail(t, "the client's mapping has small pages")
+}
+
+func TestAFileThatIsReservedLaterKeepsItsHugePages(t *testing.T) {
+	const size = 3*stretchBytes + 4096
+	for range 10 { // the kernel may refuse any one request
+		if !GetsHugePages() {
+			t.Skip("this host has no transparent huge pages for shared memory")
+		}
+		collapsePausedUntil.Store(0)
+		fd := newSegment(t, size).payloadFD
+		require.NoError(t, CommitHugePages(guest.Deadline{}, fd))
+		require.NoError(t, unix.Fallocate(fd, 0, 0, size))
+
+		memory, err := mapFile(fd, object.Range{Length: size}, unix.PROT_READ)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, unmap(memory)) })
+		populate(memory)
+		if bytesInHugePages(t, memory) == 3*stretchBytes {
+			return
+		}
+	}
+	require.Fail(t, "the file has small pages")
 }
 
 func TestAClientLeavesTheNodesReservedPagesAlone(t *testing.T) {
