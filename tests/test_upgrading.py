@@ -48,6 +48,28 @@ def test_a_node_serves_again_what_was_not_removed(cluster, memory_path, transpor
     assert after == dataclasses.replace(before, replicas=after.replicas)
 
 
+def test_an_object_that_was_damaged_meanwhile_is_never_served(cluster, memory_path, capfd):
+    keys = [f"key-{i}" for i in range(2500)]  # more than a node verifies at a time
+    values = [f"<{key}>".encode().ljust(2 * KIB, b".") for key in keys]
+    damaged = [0, 1023, 1024, 2499]
+    cluster.start_master()
+    flag = f"--memory_path={memory_path}"
+    node, store = cluster.start_node("8MB", flag), cluster.store()
+    assert all(store.batch_put(keys, values))
+    stop(node)
+    with (memory_path / "mcgo-memory.payload").open("r+b") as payload:
+        before = payload.read()
+        for i in damaged:
+            payload.seek(before.index(values[i]))
+            payload.write(b"!")
+
+    cluster.start_node("8MB", flag)
+    assert eventually(lambda: store.exists(keys[-2]))
+    assert [i for i, found in enumerate(store.batch_exists(keys)) if not found] == damaged
+    assert store.batch_get(keys) == [None if i in damaged else v for i, v in enumerate(values)]
+    assert "4 of 2500 didn't match their checksums" in capfd.readouterr().err
+
+
 def test_an_idle_client_lets_go_of_a_dead_nodes_files(cluster, memory_path):
     def mapped():
         return str(memory_path) in Path("/proc/self/maps").read_text()

@@ -39,6 +39,9 @@ func (n *Node) run(job *core.Job, disk *disk, result *core.Result) (err error) {
 		return n.fetch(job, disk)
 	case core.Verify:
 		return n.verify(job, disk)
+	case core.VerifyInherited:
+		result.Damaged, err = n.verifyInherited(job.Objects)
+		return err
 	}
 	return n.runShared(job, result)
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"log/slog"
+	"runtime"
 	"time"
 
 	"mooncake_go/go/internal/guest"
@@ -18,6 +19,8 @@ const (
 	lastWritesTimeout = time.Second
 	// lastScrubTimeout bounds the zeroing that a closing node does.
 	lastScrubTimeout = 5 * time.Second
+	// bytesPerVerifier is what repays another thread. Among small objects the master is the slower, and needs the core.
+	bytesPerVerifier = 8 << 20
 )
 
 // takeOver gives the node the memory in Config.MemoryDir, and a core that has what was left there.
@@ -37,10 +40,11 @@ func (n *Node) takeOver(d guest.Deadline, config core.Config) error {
 	config.Segment, config.Catalog = files, files
 	n.files, n.segment, n.core = files, files.Segment, core.New(0, config)
 	n.core.TakeOver(core.Legacy{
-		Unfinished: left.Unfinished,
-		Synced:     left.Synced,
-		Removals:   left.Removals,
-		Forgotten:  left.Forgotten,
+		ObjectCount: left.Len(),
+		Unfinished:  left.Unfinished,
+		Synced:      left.Synced,
+		Removals:    left.Removals,
+		Forgotten:   left.Forgotten,
 	})
 	for o := range left.Objects {
 		n.core.Inherit(o.Version, o.Stamp, o.Meta)
@@ -55,6 +59,27 @@ func (n *Node) takeOver(d guest.Deadline, config core.Config) error {
 		})
 	})
 	return nil
+}
+
+// verifyInherited reports which objects don't match their checksums. So do those that were still to get theirs.
+func (n *Node) verifyInherited(objects []core.Object) (damaged []bool, err error) {
+	var bytes uint64
+	for _, o := range objects {
+		bytes += o.Size
+	}
+	verifiers := min(runtime.GOMAXPROCS(0), 1+int(bytes/bytesPerVerifier))
+	damaged = make([]bool, len(objects))
+	n.gate.Pass(func() {
+		err = guest.Parallel(guest.Deadline{}, verifiers, len(objects), func(i int) {
+			o := objects[i]
+			allocation, found := n.segment.Find(o.Stamp, o.Size)
+			damaged[i] = !found || n.closed.Load() || !allocation.Sound(o.Size)
+		})
+	})
+	if n.closed.Load() {
+		return nil, object.Closed
+	}
+	return damaged, err
 }
 
 // freeUnfinished frees the writes that an earlier node had under way, unless a client could still touch them.

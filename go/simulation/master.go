@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"mooncake_go/go/master/core"
@@ -318,6 +319,9 @@ func (w *world) noteReport(n *node, report *wire.NodeReport) {
 	}
 	for i, change := range report.Changes {
 		w.note(uint64(change.Stamp), uint64(change.Tier), uint64(change.Lost))
+		if slices.Contains(n.inheritedDamage, change.Stamp) {
+			w.fail(ErrWrongBytes, "%s has listed stamp %d, which it took over damaged", n.name, change.Stamp)
+		}
 		if w.trace != nil {
 			meta, _ := object.ParseMeta(report.Metas[i])
 			verb := [...]string{"has", "has lost"}[change.Lost]

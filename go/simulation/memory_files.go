@@ -51,6 +51,7 @@ func (n *node) openMemory() {
 func (n *node) takeOver() {
 	w, f := n.world, n.files
 	legacy := f.legacy
+	legacy.ObjectCount = len(f.metas)
 	stamps := slices.Sorted(maps.Keys(f.allocations))
 	for _, stamp := range stamps {
 		if f.metas[stamp] == "" {
@@ -62,6 +63,10 @@ func (n *node) takeOver() {
 		if meta, err := object.ParseMeta(f.metas[stamp]); err == nil {
 			w.counts["objects taken over"]++
 			n.core.Inherit(meta.Version, stamp, f.metas[stamp])
+			if f.damaged(stamp) {
+				w.counts["damaged objects taken over"]++
+				n.inheritedDamage = append(n.inheritedDamage, stamp)
+			}
 		}
 	}
 	wait := max(f.writtenUntil-w.now, 0) + time.Millisecond
@@ -69,6 +74,15 @@ func (n *node) takeOver() {
 		t.sleep(wait)
 		n.update((*nodecore.Core).FreeUnfinished)
 	})
+}
+
+// verifyInherited now and then takes so long that masters come and go meanwhile.
+func (n *node) verifyInherited(t *task, objects []nodecore.Object) (damaged []bool) {
+	t.sleep(t.upTo(pick(t.scheduler, time.Millisecond, 50*time.Millisecond, 3*time.Second)))
+	for _, o := range objects {
+		damaged = append(damaged, !n.segment.intact(o.Stamp) || n.segment.damaged(o.Stamp))
+	}
+	return damaged
 }
 
 // outliveNode has a client make its write even if the node dies first, as one that has mapped the files can.

@@ -35,6 +35,8 @@ type node struct {
 	core    *nodecore.Core
 	segment *segment
 	files   *memoryFiles // nil unless they hold the segment
+	// inheritedDamage are the objects that were damaged when it took them over.
+	inheritedDamage []object.Stamp
 
 	link      *endpoint // nil between links
 	store     *ssdStore // nil unless the SSD is on

@@ -35,6 +35,8 @@ func (n *node) runJob(t *task, job *nodecore.Job, store *ssdStore) {
 		result.Err = n.fetch(t, job)
 	case nodecore.Verify:
 		result.Err = n.verify(t, job, store)
+	case nodecore.VerifyInherited:
+		result.Damaged = n.verifyInherited(t, job.Objects)
 	}
 	n.update(func(c *nodecore.Core) {
 		c.Finish(t.now, job, result)

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	"mooncake_go/go/protocol/object"
@@ -63,6 +64,10 @@ func (s *segment) find(stamp object.Stamp) []int {
 }
 
 func (s *segment) intact(stamp object.Stamp) bool { return s.allocations[stamp] != nil }
+
+func (s *segment) damaged(stamp object.Stamp) bool {
+	return slices.ContainsFunc(s.find(stamp), func(cell int) bool { return s.cells[cell] == garbage })
+}
 
 func (s *segment) fill(cells []int, v value) {
 	for _, cell := range cells {

@@ -85,7 +85,7 @@ func TestSeeds(t *testing.T) {
 		"pauses", "SSDs turned off", "SSDs cleared", "bystander's calls",
 		"prefetches", "promotions", "SSD copies of hot objects", "copies over budget", "changes during a listing",
 		"removals by prefix", "removals of a session", "hits within a time limit",
-		"objects taken over", "writes that outlive their node", "flushes", "events for routers",
+		"objects taken over", "damaged objects taken over", "writes that outlive their node", "flushes", "events for routers",
 	} {
 		require.Positive(t, counts[name], name)
 	}

@@ -24,7 +24,7 @@ func Parallel(d Deadline, workers, count int, task func(int)) error {
 	work := func() {
 		for i := next.Add(1) - 1; i < int64(count); i = next.Add(1) - 1 {
 			if err := Contain("a parallel task", func() error { task(int(i)); return nil }); err != nil {
-				failure.Store(&err)
+				failure.Store(new(err)) // &err would allocate for every task
 			}
 			if left.Add(-1) == 0 {
 				close(done)

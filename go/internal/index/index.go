@@ -63,6 +63,9 @@ func (t *Table[T]) Add(name Name) slab.ID {
 	return id
 }
 
+// Expect says how many names the table is about to have, which spares it most of the steps of growing.
+func (t *Table[T]) Expect(names int) { t.slots.expect(names) }
+
 // Delete removes a name and its record. The ID will be used again.
 func (t *Table[T]) Delete(id slab.ID) {
 	r := t.rows.Existing(id)

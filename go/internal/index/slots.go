@@ -24,6 +24,8 @@ const (
 // slots finds IDs by hash. It keeps only a part of each hash, so its user tells those apart that share it.
 type slots struct {
 	shards [1 << shardBits]shard
+	// expectedHomes is what each shard is likely to need. Up to that it grows fourfold.
+	expectedHomes uint32
 }
 
 // A shard is an open-addressed table with ordered linear probing: its slots are in the order of their
@@ -67,11 +69,15 @@ func (all *slots) find(hash uint64, matches func(slab.ID) bool) slab.ID {
 	return slab.None
 }
 
+func (all *slots) expect(ids int) {
+	all.expectedHomes = uint32(ids * slotBytes / int(unsafe.Sizeof(slot{})) >> shardBits)
+}
+
 func (all *slots) add(hash uint64, id slab.ID) {
 	s, entry := all.shardOf(hash), slot{uint32(hash), id}
 	s.count++
 	if 5*s.count > 4*s.homes {
-		s.grow()
+		s.grow(max(s.homes+max(s.homes/4, minSlots), min(4*s.homes, all.expectedHomes)))
 	}
 	for at := s.seek(entry.tag); entry.id != slab.None; at++ {
 		entry = s.swap(at, entry)
@@ -87,9 +93,9 @@ func (s *shard) swap(at int, entry slot) (old slot) {
 	return old
 }
 
-func (s *shard) grow() {
+func (s *shard) grow(homes uint32) {
 	old, spare := s.slots, min(minSlots+s.homes/16, maxSpareSlots)
-	s.slots = slices.Grow([]slot(nil), int(s.homes+max(s.homes/4, minSlots)+spare))
+	s.slots = slices.Grow([]slot(nil), int(homes+spare))
 	s.slots = s.slots[:cap(s.slots)] // the allocator has rounded it up
 	s.homes = uint32(len(s.slots)) - spare
 	at := -1

@@ -60,6 +60,7 @@ type Core struct {
 	now         time.Duration // for how long the node has been running, less any freezes
 
 	memory      memory
+	inheritance inheritance
 	ssd         ssdTier
 	shared      sharedTier
 	fetches     [object.TierCount]jobQueue // by source, so that one hung tier holds up no other
@@ -152,6 +153,7 @@ func (c *Core) proceed() {
 	c.startSharedJobs()
 	c.startFetches()
 	c.startVerifications()
+	c.startVerifyingInherited()
 	c.reportDamaged()
 	c.passCheckpoints()
 }
@@ -209,7 +211,7 @@ func (c *Core) Leave() (done bool) {
 // Pending counts the writes, jobs and erasures that have begun and not ended.
 // It falls to 0 on a node that is left alone.
 func (c *Core) Pending() int {
-	count := len(c.memory.writes) + len(c.memory.unfinished) + len(c.checkpoints)
+	count := len(c.memory.writes) + len(c.memory.unfinished) + c.inheritance.pending() + len(c.checkpoints)
 	count += c.shared.publishes.len() + len(c.shared.running)
 	count += c.ssd.deletions.len() + c.shared.deletions.len() + c.shared.abandoned
 	for tier := range object.TierCount {

@@ -45,12 +45,15 @@ const (
 	// Verify reads all of Object's copy in Tier. It fails with NotFound or Corrupt
 	// only if the fault is the copy's.
 	Verify
+	// VerifyInherited checks all of Objects in memory against their checksums. It gives Damaged.
+	VerifyInherited
 )
 
 // A Job is work that may wait for a disk or a peer. Its exported fields never change.
 type Job struct {
 	Kind     JobKind
 	Object   Object
+	Objects  []Object // without their Meta
 	Versions []object.Version
 	After    object.Version
 	Dir      SharedDir
@@ -76,6 +79,8 @@ type Result struct {
 
 	SharedID uint64
 	Capacity uint64
+
+	Damaged []bool // for each of the job's Objects
 }
 
 // Finish takes in the end of a job.
@@ -92,6 +97,8 @@ func (c *Core) Finish(now time.Duration, job *Job, result Result) {
 		c.finishFetch(job, result.Err)
 	case Verify:
 		c.finishVerification(job, result.Err)
+	case VerifyInherited:
+		c.finishVerifyingInherited(job, result)
 	}
 	c.proceed()
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"strings"
 	"time"
 
 	"mooncake_go/go/internal/slab"
@@ -109,16 +110,7 @@ func (c *Core) takeInventory(report *wire.NodeReport) {
 		report.RemovalsDone = phaseDone
 		c.effects.ReportDue = true
 	case listingMemory:
-		phaseDone = c.memory.walk(&l.memoryCursor, func(id slab.ID) {
-			if c.memory.discardDue {
-				c.memory.erase(id)
-			} else {
-				addChanges(report, wire.Change{Stamp: c.memory.objects.At(id).stamp}, c.memory.objects.meta(id))
-			}
-		})
-		c.memory.discardDue = c.memory.discardDue && !phaseDone
-		l.ssd.after = c.ssd.deletions.end()
-		c.effects.ReportDue = true
+		phaseDone = c.takeObjects(report)
 	case listingSSD:
 		phaseDone = c.takePage(report)
 	case awaitingShared:
@@ -129,6 +121,34 @@ func (c *Core) takeInventory(report *wire.NodeReport) {
 		l.phase++
 		c.effects.ReportDue = true
 	}
+}
+
+// takeObjects adds the next objects in memory to a report, and says whether they were the last.
+func (c *Core) takeObjects(report *wire.NodeReport) (done bool) {
+	l, m := &c.link, &c.memory
+	if c.inheritance.holdsUp(l.memoryCursor) {
+		return false
+	}
+	ids, metaBytes := make([]slab.ID, 0, objectsPerStep), 0
+	done = m.walk(&l.memoryCursor, func(id slab.ID) {
+		if m.discardDue {
+			m.erase(id)
+		} else {
+			ids, metaBytes = append(ids, id), metaBytes+len(m.objects.Text(id))
+		}
+	})
+	var metas strings.Builder // one allocation for all
+	metas.Grow(metaBytes)
+	report.Changes, report.Metas = make([]wire.Change, len(ids)), make([]string, len(ids))
+	for i, id := range ids {
+		start := metas.Len()
+		metas.Write(m.objects.Text(id))
+		report.Changes[i].Stamp, report.Metas[i] = m.objects.At(id).stamp, metas.String()[start:]
+	}
+	m.discardDue = m.discardDue && !done
+	l.ssd.after = c.ssd.deletions.end()
+	c.effects.ReportDue = true
+	return done
 }
 
 func (c *Core) status() wire.NodeStatus {

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"mooncake_go/go/internal/slab"
 	"mooncake_go/go/protocol/object"
 	"mooncake_go/go/protocol/wire"
 )
@@ -20,6 +19,7 @@ type Catalog interface {
 
 // A Legacy is what an earlier node left in a Segment and its Catalog, besides the objects.
 type Legacy struct {
+	ObjectCount int
 	// Unfinished are the allocations that never became objects.
 	Unfinished []object.Stamp
 	Synced     object.Version
@@ -38,21 +38,11 @@ func (c *Core) TakeOver(legacy Legacy) {
 		c.epoch = max(c.epoch, record.Through.Epoch)
 	}
 	m := &c.memory
+	m.objects.Expect(legacy.ObjectCount)
 	m.unfinished = legacy.Unfinished
 	for _, stamp := range m.unfinished {
 		m.stranded += object.Footprint(m.segment.Size(stamp))
 	}
-}
-
-// Inherit adds an object that an earlier node left. The inventory lists them in this order.
-func (c *Core) Inherit(version object.Version, stamp object.Stamp, meta string) {
-	m := &c.memory
-	if m.objects.find(version) != slab.None {
-		m.free(stamp)
-		return
-	}
-	m.objects.add(version, stamp, meta)
-	c.epoch = max(c.epoch, version.Epoch)
 }
 
 // FreeUnfinished says that no client of an earlier node can write to the segment any more.

@@ -18,7 +18,6 @@ func BenchmarkTakeOver(b *testing.B) {
 		put(b, m, n, size)
 	}
 	m.Close()
-	b.SetBytes(count * size)
 	for b.Loop() {
 		m, left, err := Open(guest.Deadline{}, dir, segmentBytes)
 		require.NoError(b, err)

@@ -43,7 +43,7 @@ func put(t testing.TB, m *Memory, n, size uint64) object.Stamp {
 	return stamp
 }
 
-// held returns the stamps of the objects that were left, by number. Wrong bytes fail the test.
+// held returns the stamps of the objects that were left and are sound, by number. Wrong bytes fail the test.
 func held(t *testing.T, m *Memory, left *Contents) map[uint64]object.Stamp {
 	t.Helper()
 	stamps := map[uint64]object.Stamp{}
@@ -51,6 +51,9 @@ func held(t *testing.T, m *Memory, left *Contents) map[uint64]object.Stamp {
 		n, size := o.Version.Counter, m.Size(o.Stamp)
 		require.Equal(t, pagetest.Meta(n, size, 0), o.Meta)
 		allocation, _ := m.Find(o.Stamp, size)
+		if !allocation.Sound(size) {
+			continue
+		}
 		pieces, _ := allocation.Append(nil, object.Range{Length: size})
 		require.True(t, bytes.Equal(pagetest.Payload(n, size), bytes.Join(pieces, nil)), "object %d has wrong bytes", n)
 		stamps[n] = o.Stamp

@@ -45,7 +45,10 @@ type Object struct {
 	Meta    string // an object.Meta's encoding, which lasts until the stamp is freed
 }
 
-// Objects yields the objects.
+// Len is the number of objects.
+func (c *Contents) Len() int { return len(c.objects) }
+
+// Objects yields the objects. Their bytes have yet to be verified, by segment.Allocation.Sound.
 func (c *Contents) Objects(yield func(Object) bool) {
 	for _, o := range c.objects {
 		if !yield(Object{o.version, o.stamp, o.entry.meta()}) {

@@ -3,10 +3,12 @@ package memfiles
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -72,17 +74,13 @@ func TestAnotherSizeStartsCold(t *testing.T) {
 	require.Contains(t, log.String(), "the segment's size has changed from 1.0 MiB to 2.0 MiB")
 }
 
-func TestADamagedObjectGoesAlone(t *testing.T) {
-	for kind, offset := range map[int]int64{payloadFile: 299, catalogFile: entriesOffset + metaOffset + 30} {
-		dir, log := sampleDir(t), captureLog(t)
-		edit(t, pathOf(dir, kind), offset, 1, flip)
-		m, left := mustOpen(t, dir)
-		stamps := held(t, m, left)
-		m.Close()
-		require.Len(t, stamps, 2)
-		require.NotContains(t, stamps, uint64(1))
-		require.Contains(t, log.String(), "damaged=1 sound=2")
-	}
+func TestADamagedEntryGoesAlone(t *testing.T) {
+	dir, log := sampleDir(t), captureLog(t)
+	edit(t, pathOf(dir, catalogFile), entriesOffset+metaOffset+30, 1, flip)
+	m, left := mustOpen(t, dir)
+	defer m.Close()
+	require.Equal(t, []uint64{3, 5}, slices.Sorted(maps.Keys(held(t, m, left))))
+	require.Contains(t, log.String(), "damaged=1 sound=2")
 }
 
 // Whatever is damaged, what is left is right, and stays so when the free room is filled.

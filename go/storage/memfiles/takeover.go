@@ -16,7 +16,7 @@ import (
 	"mooncake_go/go/storage/segment"
 )
 
-// tasksPerWorker evens out the verifying of objects. Few tasks keep the workers off each other's pages.
+// tasksPerWorker evens out the verifying of entries. Few tasks keep the workers off each other's pages.
 const tasksPerWorker = 32
 
 // A found is an object that an earlier node left.
@@ -103,7 +103,7 @@ func checkFiles(d guest.Deadline, files *fileSet, want layout) error {
 	return nil
 }
 
-// readContents reads the catalog, and gives up the objects that are damaged. stamps are the segment's allocations.
+// readContents reads the catalog, and gives up the damaged entries. stamps are the segment's allocations.
 func (m *Memory) readContents(d guest.Deadline, stamps []object.Stamp) (*Contents, error) {
 	left := &Contents{objects: make([]found, 0, len(stamps))}
 	if err := m.catalog.read(left); err != nil {
@@ -129,8 +129,7 @@ func (m *Memory) readContents(d guest.Deadline, stamps []object.Stamp) (*Content
 	return left, nil
 }
 
-// verify marks the objects that fail a checksum. It reads every byte, since a
-// later read of a few ranges would stand on the stamp alone.
+// verify marks the objects whose entry doesn't match its checksum, or its allocation.
 func (m *Memory) verify(d guest.Deadline, objects []found) error {
 	workers := runtime.GOMAXPROCS(0)
 	tasks := slices.Collect(slices.Chunk(objects, 1+len(objects)/(workers*tasksPerWorker)))
@@ -154,5 +153,5 @@ func (m *Memory) sound(o *found) bool {
 	}
 	o.version = meta.Version
 	allocation, ok := m.Find(o.stamp, meta.Size)
-	return ok && o.entry.sum() == entrySum(allocation, encoded) && allocation.Sound(meta.Size)
+	return ok && o.entry.sum() == entrySum(allocation, encoded)
 }
