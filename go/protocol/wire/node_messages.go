@@ -154,7 +154,7 @@ type NodeReport struct {
 	RemovalsDone bool `msgpack:"removals_done,omitempty"`
 
 	Changes Packed[Change] `msgpack:"changes,omitempty"`
-	Metas   Strings        `msgpack:"metas,omitempty"` // one for each change
+	Metas   LentStrings    `msgpack:"metas,omitempty"` // one for each change
 	// TakesWrites says that only the SSD is left to list, and that writes needn't wait for it.
 	TakesWrites bool `msgpack:"takes_writes,omitempty"`
 	// NotInventory says that these Changes are no part of the inventory, which may still be under way.

@@ -16,7 +16,7 @@ type returners struct {
 	count int
 }
 
-func (h *returners) at(i int) *front    { return h.items.At(slab.ID(i)) }
+func (h *returners) at(i int) *front    { return h.items.Existing(slab.ID(i)) }
 func (h *returners) Len() int           { return h.count }
 func (h *returners) Less(i, j int) bool { return h.at(i).stamp < h.at(j).stamp }
 func (h *returners) Swap(i, j int)      { *h.at(i), *h.at(j) = *h.at(j), *h.at(i) }
@@ -35,7 +35,7 @@ func (r *ranking) await(id slab.ID, e *entry) {
 	if r.returners == nil {
 		r.returners = new(returners)
 	}
-	*r.returners.at(r.returners.count) = front{e.stamp, id}
+	*r.returners.items.At(slab.ID(r.returners.count)) = front{e.stamp, id}
 	heap.Push(r.returners, nil)
 }
 

@@ -23,6 +23,8 @@ const (
 type away struct {
 	objects *index.Table[absentee] // nil if there are none
 	until   work.Instant
+	// expected is how many objects the table would have if the last node to leave had the only replicas.
+	expected int
 }
 
 type absentee struct {
@@ -41,6 +43,7 @@ func (a *away) add(now work.Instant, version object.Version, standing retention.
 	if a.objects == nil {
 		a.objects = new(index.Table[absentee])
 	}
+	a.objects.Expect(a.expected)
 	id := a.find(version)
 	if id == slab.None {
 		id = a.objects.Add(index.Name{Hash: version.Hash()})

@@ -114,6 +114,7 @@ func (sp *Space) NodeLeft(n *cluster.Node) {
 		sp.pool[kind] -= bytes
 	}
 	sp.onNodes[n.Slot] = load{}
+	sp.away.expected = int(sp.index.HeldOn(n.Slot)[object.Memory].Objects)
 	sp.policy.Resize(sp.nodes.Capacity())
 }
 
