@@ -66,6 +66,12 @@ func (t *Table[T]) Add(name Name) slab.ID {
 // Expect says how many names the table is about to have, which spares it most of the steps of growing.
 func (t *Table[T]) Expect(names int) { t.slots.expect(names) }
 
+// UseSmallPages is slab.Memory.UseSmallPages.
+func (t *Table[T]) UseSmallPages() {
+	t.rows.UseSmallPages()
+	t.texts.memory.UseSmallPages()
+}
+
 // Delete removes a name and its record. The ID will be used again.
 func (t *Table[T]) Delete(id slab.ID) {
 	r := t.rows.Existing(id)

@@ -28,6 +28,10 @@ type Memory struct {
 	onHeap bool    // however large it grows
 }
 
+// UseSmallPages is for a table that grows in bursts, and whose reads are in order or prefetched. Committing
+// a huge page can keep a VM's processor from every other thread for several milliseconds.
+func (m *Memory) UseSmallPages() { m.onHeap = true }
+
 // Take returns a zero T, which must hold no pointer.
 func Take[T any](m *Memory) (chunk *T) {
 	size := int(unsafe.Sizeof(*chunk))

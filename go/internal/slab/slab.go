@@ -35,9 +35,8 @@ func (a *Array[T]) Existing(id ID) *T {
 	return (*T)(unsafe.Add(unsafe.Pointer(a.chunks[id/chunkRecords]), uintptr(id%chunkRecords)*unsafe.Sizeof(*new(T))))
 }
 
-// UseSmallPages is for an array that grows in bursts, and whose reads are in order or prefetched. Committing
-// a huge page can keep a VM's processor from every other thread for several milliseconds.
-func (a *Array[T]) UseSmallPages() { a.memory.onHeap = true }
+// UseSmallPages is Memory.UseSmallPages.
+func (a *Array[T]) UseSmallPages() { a.memory.UseSmallPages() }
 
 func (a *Array[T]) grow(chunk int) {
 	for chunk >= len(a.chunks) {

@@ -42,6 +42,7 @@ func (a *away) find(version object.Version) slab.ID {
 func (a *away) add(now work.Instant, version object.Version, standing retention.Standing) {
 	if a.objects == nil {
 		a.objects = new(index.Table[absentee])
+		a.objects.UseSmallPages()
 	}
 	a.objects.Expect(a.expected)
 	id := a.find(version)
