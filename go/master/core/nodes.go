@@ -139,7 +139,7 @@ func (c *Core) Flush(n *Node) *Call[wire.Empty] {
 	})
 }
 
-// expectsNodes reports whether nodes are likely to take writes in a moment.
+// expectsNodes reports whether nodes are likely to take writes soon.
 func (c *Core) expectsNodes(now Instant) bool {
 	for n := range c.nodes.Live {
 		if !n.InventoryDone() {

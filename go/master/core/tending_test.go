@@ -294,6 +294,44 @@ func TestADrainThatCannotSucceedLosesNothing(t *testing.T) {
 	require.Len(t, w.having("k", 50, 1), 50)
 }
 
+func TestADrainWaitsForAllThatItsNodeHasYetToList(t *testing.T) {
+	ssd := wire.NodeStatus{SSDCapacity: 1 << 30}
+	w := tendingWorld(t, 0, 0, nil)
+	source := w.addNode(20, ssd)
+	for i := range 50 {
+		w.mustPut(fmt.Sprint("k", i))
+		w.settle()
+	}
+	w.addNode(50, ssd)
+	w.cutOff(source)
+	w.connect(source)
+	memory, disk := source.inventory(object.Memory), source.inventory(object.SSD)
+	memory.TakesWrites, disk.InventoryDone = true, true
+
+	d, err := w.StartDrain(w.now, &DrainRequest{Segments: []string{"n1"}, Concurrency: 4})
+	require.NoError(t, err)
+	call := w.RunDrain(d)
+	ends := func() bool {
+		for range 200 {
+			if stepUntilBlocked(w, call) == Done {
+				return true
+			}
+			w.settle()
+			w.advance(50 * time.Millisecond)
+		}
+		return false
+	}
+	require.False(t, ends())
+	w.hear(source, memory)
+	require.False(t, ends())
+	w.hear(source, disk)
+	require.True(t, ends())
+	require.NoError(t, call.Err)
+
+	w.cutOff(source)
+	require.Empty(t, w.having("k", 50, 0))
+}
+
 func TestDrainsOfANodeWithAnSSD(t *testing.T) {
 	ssd := wire.NodeStatus{SSDCapacity: 1 << 30}
 	for name, c := range map[string]struct {

@@ -1,11 +1,8 @@
 package segment
 
 import (
-	"cmp"
 	"errors"
 	"os"
-	"runtime"
-	"slices"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -13,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mooncake_go/go/internal/guest"
-	"mooncake_go/go/protocol/object"
 )
 
 // A committer has the host commit a file's memory just ahead of its first use,
@@ -47,44 +43,14 @@ func populate(pages []byte) { _ = unix.Madvise(pages, unix.MADV_POPULATE_READ) }
 // commit is populate, but makes one transparent huge page of a stretch that is new. That is committed several times
 // faster than small pages are, and each client then maps it with one entry.
 func commit(pages []byte) {
-	makeHuge(pages)
-	populate(pages)
-}
-
-// makeHuge commits a stretch that is new as one huge page, if it can. After any failure, the stretch gets small pages.
-func makeHuge(pages []byte) {
 	paused := int64(guest.BootTime()) < collapsePausedUntil.Load()
-	if len(pages) != stretchBytes || paused || !isNew(pages) {
-		return
-	}
-	if err := collapse(pages); errors.Is(err, unix.ENOMEM) {
-		collapsePausedUntil.Store(int64(guest.BootTime() + collapsePause))
-	}
-}
-
-const (
-	maxCommitters    = 8  // threads that zero the huge pages of one file
-	stretchesPerTurn = 16 // for each of them, between two looks at the deadline
-)
-
-// CommitHugePages commits as much of a new file on a tmpfs as the host has transparent huge pages for.
-// It must come before the file is reserved, which is done in small pages.
-func CommitHugePages(d guest.Deadline, fd int) (err error) {
-	memory, err := mapFile(fd, object.Range{Length: fileSize(fd)}, unix.PROT_READ|unix.PROT_WRITE)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, unmap(memory)) }()
-	committers := min(runtime.GOMAXPROCS(0), maxCommitters)
-	for turn := range slices.Chunk(memory, committers*stretchesPerTurn*stretchBytes) {
-		err = guest.Parallel(d, committers, len(turn)/stretchBytes, func(i int) {
-			makeHuge(turn[i*stretchBytes:][:stretchBytes])
-		})
-		if err = cmp.Or(err, d.Err()); err != nil {
-			return err
+	if len(pages) == stretchBytes && !paused && isNew(pages) {
+		err := collapse(pages) // after any failure, the stretch just keeps small pages
+		if errors.Is(err, unix.ENOMEM) {
+			collapsePausedUntil.Store(int64(guest.BootTime() + collapsePause))
 		}
 	}
-	return nil
+	populate(pages)
 }
 
 // collapsePause follows the kernel's failure to find a huge page, since each search may stall a call.

@@ -90,9 +90,9 @@ func (m *Mover) DrainOf(n *cluster.Node) *Drain { return m.drains[n.Slot] }
 // Emptied reports whether a live node has nothing that its drain, if any, would move.
 func (m *Mover) Emptied(n *cluster.Node) bool {
 	if d := m.DrainOf(n); d != nil && d.MemoryOnly {
-		return m.space.UsedOn(n) == 0
+		return n.MemoryListed() && m.space.UsedOn(n) == 0
 	}
-	return m.space.Idle(n)
+	return n.InventoryDone() && m.space.Idle(n)
 }
 
 // DrainProgress says how far a drain has come.
@@ -122,6 +122,8 @@ func (m *Mover) AdvanceDrain(s *work.Step, d *Drain) (work.Status, error) {
 	}
 	if d.canceled {
 		d.pass.stop()
+	} else if slices.ContainsFunc(d.Nodes, listsMemory) { // what must give way can't be told yet
+		return work.Blocked, nil
 	} else if d.phase == movingMemory && !m.shed(s, d) {
 		return work.Paused, nil
 	}
@@ -142,6 +144,8 @@ func (m *Mover) AdvanceDrain(s *work.Step, d *Drain) (work.Status, error) {
 	}
 	return status, err
 }
+
+func listsMemory(n *cluster.Node) bool { return n.Alive() && !n.MemoryListed() }
 
 func (m *Mover) shed(s *work.Step, d *Drain) (done bool) {
 	var underWay uint64 // and so counted at both ends
