@@ -40,7 +40,7 @@ func (n *Node) run(job *core.Job, disk *disk, result *core.Result) (err error) {
 	case core.Verify:
 		return n.verify(job, disk)
 	case core.VerifyInherited:
-		result.Damaged, err = n.verifyInherited(job.Objects)
+		result.Sound, err = n.verifyInherited(job.Objects)
 		return err
 	}
 	return n.runShared(job, result)

@@ -76,17 +76,21 @@ func (n *Node) patienceForSSD(d guest.Deadline) guest.Deadline {
 // awaitInventory waits until the master has the inventory. If the SSD's part is
 // long, the node starts with that still under way.
 func (n *Node) awaitInventory(d guest.Deadline) error {
-	err := n.patienceForSSD(d).Wait(n.accepted)
-	if !errors.Is(err, object.Timeout) {
-		return err
+	for patience := n.patienceForSSD(d); ; patience.At = time.Now().Add(guest.PollInterval) {
+		err := patience.Wait(n.accepted)
+		if !errors.Is(err, object.Timeout) {
+			return err
+		}
+		var listing bool // not yet, while a large memory is being verified
+		n.update(func(c *core.Core) { listing = c.OnlyListingSSD() })
+		if listing {
+			slog.Info("the node starts while its SSD is still being listed", "node", n.Name())
+			return nil
+		}
+		if err := d.Expired(); err != nil {
+			return err
+		}
 	}
-	var listing bool
-	n.update(func(c *core.Core) { listing = c.OnlyListingSSD() })
-	if listing {
-		slog.Info("the node starts while its SSD is still being listed", "node", n.Name())
-		return nil
-	}
-	return d.Wait(n.accepted)
 }
 
 func (n *Node) openSSD(job *core.Job) {

@@ -61,25 +61,25 @@ func (n *Node) takeOver(d guest.Deadline, config core.Config) error {
 	return nil
 }
 
-// verifyInherited reports which objects don't match their checksums. So do those that were still to get theirs.
-func (n *Node) verifyInherited(objects []core.Object) (damaged []bool, err error) {
+// verifyInherited reports which objects match their checksums. None does that was still to get them.
+func (n *Node) verifyInherited(objects []core.Object) (sound []bool, err error) {
 	var bytes uint64
 	for _, o := range objects {
 		bytes += o.Size
 	}
 	verifiers := min(runtime.GOMAXPROCS(0), 1+int(bytes/bytesPerVerifier))
-	damaged = make([]bool, len(objects))
+	sound = make([]bool, len(objects))
 	n.gate.Pass(func() {
 		err = guest.Parallel(guest.Deadline{}, verifiers, len(objects), func(i int) {
 			o := objects[i]
 			allocation, found := n.segment.Find(o.Stamp, o.Size)
-			damaged[i] = !found || n.closed.Load() || !allocation.Sound(o.Size)
+			sound[i] = found && !n.closed.Load() && allocation.Sound(o.Size)
 		})
 	})
 	if n.closed.Load() {
 		return nil, object.Closed
 	}
-	return damaged, err
+	return sound, err
 }
 
 // freeUnfinished frees the writes that an earlier node had under way, unless a client could still touch them.

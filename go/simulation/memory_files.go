@@ -77,12 +77,12 @@ func (n *node) takeOver() {
 }
 
 // verifyInherited now and then takes so long that masters come and go meanwhile.
-func (n *node) verifyInherited(t *task, objects []nodecore.Object) (damaged []bool) {
+func (n *node) verifyInherited(t *task, objects []nodecore.Object) (sound []bool) {
 	t.sleep(t.upTo(pick(t.scheduler, time.Millisecond, 50*time.Millisecond, 3*time.Second)))
 	for _, o := range objects {
-		damaged = append(damaged, !n.segment.intact(o.Stamp) || n.segment.damaged(o.Stamp))
+		sound = append(sound, n.segment.intact(o.Stamp) && !n.segment.damaged(o.Stamp))
 	}
-	return damaged
+	return sound
 }
 
 // outliveNode has a client make its write even if the node dies first, as one that has mapped the files can.

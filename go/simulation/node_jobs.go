@@ -36,7 +36,7 @@ func (n *node) runJob(t *task, job *nodecore.Job, store *ssdStore) {
 	case nodecore.Verify:
 		result.Err = n.verify(t, job, store)
 	case nodecore.VerifyInherited:
-		result.Damaged = n.verifyInherited(t, job.Objects)
+		result.Sound = n.verifyInherited(t, job.Objects)
 	}
 	n.update(func(c *nodecore.Core) {
 		c.Finish(t.now, job, result)

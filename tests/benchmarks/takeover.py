@@ -6,6 +6,7 @@ The directory, /dev/shm by default, must have 5 GiB free.
 """
 
 import contextlib
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import CLI, LOOPBACK, Cluster, http_get, metric
 
-COUNT, BATCH, SIZE, KILLS = 1_000_000, 10_000, 4296, 3
+COUNT, BATCH, SIZE, KILLS = 1_000_000, 10_000, 4296, 5
+TARGET_SECONDS = 2
 
 
 def batches():
@@ -46,6 +48,7 @@ def main(parent="/dev/shm"):
             store.batch_put(keys, values)
         time.sleep(1)  # for the node to hear that the last puts have ended
 
+        times = []
         for _ in range(KILLS):
             node.kill()
             node.wait()
@@ -58,6 +61,11 @@ def main(parent="/dev/shm"):
             for keys, values in batches():
                 assert store.batch_get(keys) == values
             print(f"{COUNT:,} objects, {COUNT * SIZE / 2**30:.2f} GiB, back after {seconds:.2f} s")
+            times.append(seconds)
+
+    median = statistics.median(times)
+    print(f"median: {median:.2f} s (target: {TARGET_SECONDS} s)")
+    sys.exit(median > TARGET_SECONDS)
 
 
 if __name__ == "__main__":

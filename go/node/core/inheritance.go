@@ -3,7 +3,6 @@ package core
 import (
 	"fmt"
 	"log/slog"
-	"slices"
 
 	"mooncake_go/go/internal/slab"
 	"mooncake_go/go/protocol/object"
@@ -59,11 +58,11 @@ func (c *Core) finishVerifyingInherited(job *Job, result Result) {
 		return
 	}
 	if result.Err != nil {
-		result.Damaged = slices.Repeat([]bool{true}, len(job.Objects))
+		c.log(slog.LevelWarn, object.Memory, "can't read some of the memory that an earlier node left", result.Err)
 	}
-	for i, damaged := range result.Damaged {
-		if damaged {
-			c.memory.drop(job.Objects[i].Version)
+	for i, o := range job.Objects {
+		if i >= len(result.Sound) || !result.Sound[i] {
+			c.memory.drop(o.Version)
 			h.damaged++
 		}
 	}
@@ -71,6 +70,6 @@ func (c *Core) finishVerifyingInherited(job *Job, result Result) {
 	c.effects.ReportDue = true
 	if h.pending() == 0 && h.damaged > 0 {
 		c.log(slog.LevelWarn, object.Memory, "dropped damaged objects of the memory that an earlier node left",
-			fmt.Errorf("the bytes of %d of %d didn't match their checksums", h.damaged, h.last))
+			fmt.Errorf("%d of %d didn't match their checksums", h.damaged, h.last))
 	}
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -58,9 +59,9 @@ func TestTheInventoryListsOnlyWhatHasBeenVerified(t *testing.T) {
 	listed, first := list(t, c)
 	require.Empty(t, listed)
 
-	damaged := make([]bool, objectsPerStep)
-	damaged[0] = true
-	c.Finish(0, first, Result{Damaged: damaged})
+	sound := slices.Repeat([]bool{true}, objectsPerStep)
+	sound[0] = false
+	c.Finish(0, first, Result{Sound: sound})
 	listed, second := list(t, c)
 	require.Len(t, listed, objectsPerStep-1)
 	require.NotContains(t, listed, object.Stamp(1))
@@ -72,7 +73,7 @@ func TestTheInventoryListsOnlyWhatHasBeenVerified(t *testing.T) {
 	require.Nil(t, job)
 	require.Equal(t, listingMemory, c.link.phase)
 
-	c.Finish(0, second, Result{Damaged: []bool{false, true}})
+	c.Finish(0, second, Result{Sound: []bool{true, false}})
 	listed, job = list(t, c)
 	require.Equal(t, []object.Stamp{objectsPerStep + 1}, listed)
 	require.Nil(t, job)
@@ -80,13 +81,14 @@ func TestTheInventoryListsOnlyWhatHasBeenVerified(t *testing.T) {
 	require.Zero(t, c.Pending())
 }
 
-func TestObjectsWhoseVerifyingFailsAreDropped(t *testing.T) {
-	c, files := heir(t, 2)
+func TestAFaultInVerifyingCostsOnlyTheObjectsThatWereNotRead(t *testing.T) {
+	c, files := heir(t, 3)
 	_, job := list(t, c)
-	c.Finish(0, job, Result{Err: object.Internal})
+	c.Finish(0, job, Result{Err: object.Internal, Sound: []bool{false, true}})
+	require.Equal(t, object.Internal, c.effects.Logs[0].Cause)
 	listed, _ := list(t, c)
-	require.Empty(t, listed)
-	require.Equal(t, []object.Stamp{1, 2}, files.freed)
+	require.Equal(t, []object.Stamp{2}, listed)
+	require.Equal(t, []object.Stamp{1, 3}, files.freed)
 	require.Equal(t, serving, c.link.phase)
 }
 

@@ -45,7 +45,7 @@ const (
 	// Verify reads all of Object's copy in Tier. It fails with NotFound or Corrupt
 	// only if the fault is the copy's.
 	Verify
-	// VerifyInherited checks all of Objects in memory against their checksums. It gives Damaged.
+	// VerifyInherited checks all of Objects in memory against their checksums. It gives Sound, even if it fails.
 	VerifyInherited
 )
 
@@ -80,7 +80,7 @@ type Result struct {
 	SharedID uint64
 	Capacity uint64
 
-	Damaged []bool // for each of the job's Objects
+	Sound []bool // for each of the job's Objects that it got to
 }
 
 // Finish takes in the end of a job.

@@ -80,7 +80,7 @@ func TestADamagedEntryGoesAlone(t *testing.T) {
 	m, left := mustOpen(t, dir)
 	defer m.Close()
 	require.Equal(t, []uint64{3, 5}, slices.Sorted(maps.Keys(held(t, m, left))))
-	require.Contains(t, log.String(), "damaged=1 sound=2")
+	require.Contains(t, log.String(), "damaged=1 left=2")
 }
 
 // Whatever is damaged, what is left is right, and stays so when the free room is filled.

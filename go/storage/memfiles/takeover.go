@@ -117,8 +117,8 @@ func (m *Memory) readContents(d guest.Deadline, stamps []object.Stamp) (*Content
 		return !m.catalog.entries.adopt(o)
 	})
 	if damaged := total - len(left.objects); damaged > 0 {
-		slog.Warn("dropping damaged objects of the memory that an earlier node left",
-			"dir", m.dir.path, "damaged", damaged, "sound", len(left.objects))
+		slog.Warn("dropping objects with damaged entries from the memory that an earlier node left",
+			"dir", m.dir.path, "damaged", damaged, "left", len(left.objects))
 	}
 	left.Unfinished = slices.DeleteFunc(stamps, m.catalog.entries.has)
 	if m.EarlierClients() { // their room can't be freed yet, and so wouldn't be scrubbed

@@ -150,7 +150,6 @@ func TestAFileThatIsReservedLaterKeepsItsHugePages(t *testing.T) {
 		if !GetsHugePages() {
 			t.Skip("this host has no transparent huge pages for shared memory")
 		}
-		collapsePausedUntil.Store(0)
 		fd := newSegment(t, size).payloadFD
 		require.NoError(t, CommitHugePages(guest.Deadline{}, fd))
 		require.NoError(t, unix.Fallocate(fd, 0, 0, size))
