@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,11 +55,12 @@ func (m *mounts) mount(path string, e extent) (name string, err error) {
 	made := memory
 	if path != "" {
 		made = file
-		if path, err = m.lendable(path); err != nil {
-			return "", err
-		}
 	}
-	name, err = m.Segments.Mount(nil, path, e.Offset, e.Size)
+	if made == file && !m.Access.HasToken() {
+		name, err = m.mountIfTemporary(path, e)
+	} else {
+		name, err = m.Segments.Mount(nil, path, e.Offset, e.Size)
+	}
 	if err != nil {
 		return "", err
 	}
@@ -68,26 +70,30 @@ func (m *mounts) mount(path string, e extent) (name string, err error) {
 	return name, nil
 }
 
-// lendable keeps callers that have shown no token from having any file of this user's overwritten.
-// It returns the path that it has checked, with its links resolved.
-func (m *mounts) lendable(path string) (string, error) {
-	if m.Access.HasToken() {
-		return path, nil
-	}
-	path, err := filepath.EvalSymlinks(path)
+// mountIfTemporary keeps callers that have shown no token from having any file of this user's overwritten.
+// It checks and mounts through one descriptor, since a link could take the path's place in between.
+func (m *mounts) mountIfTemporary(path string, e extent) (name string, err error) {
+	f, err := os.OpenFile(path, unix.O_PATH, 0)
 	if err != nil {
 		return "", err
 	}
+	defer f.Close()
+	opened := fmt.Sprintf("/proc/self/fd/%d", f.Fd())
 	var filesystem unix.Statfs_t
-	if err := unix.Statfs(path, &filesystem); err != nil {
-		return "", fmt.Errorf("can't tell the filesystem of %q: %w", path, err)
+	resolved, err := os.Readlink(opened)
+	if err = cmp.Or(err, unix.Statfs(opened, &filesystem)); err != nil {
+		return "", fmt.Errorf("can't tell where %q is: %w", path, err)
 	}
 	inMemory := filesystem.Type == unix.TMPFS_MAGIC || filesystem.Type == unix.HUGETLBFS_MAGIC
-	if !inMemory && !strings.HasPrefix(path, filepath.Clean(os.TempDir())+"/") {
+	if !inMemory && !strings.HasPrefix(resolved, filepath.Clean(os.TempDir())+"/") {
 		return "", object.Errorf(object.Denied,
 			"without MOONCAKE_GO_TOKEN, only files on a tmpfs or hugetlbfs, or in %s, are mounted", os.TempDir())
 	}
-	return path, nil
+	name, err = m.Segments.Mount(nil, opened, e.Offset, e.Size)
+	if err != nil {
+		return "", fmt.Errorf("can't mount %q: %w", path, err)
+	}
+	return name, nil
 }
 
 func (m *mounts) mountMemory(r *http.Request) (any, error) {
