@@ -5,13 +5,11 @@ import (
 	"log/slog"
 	"math"
 	"os"
-	"path"
-	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/internal/cgroup"
 	"mooncake_go/go/master/core"
 	"mooncake_go/go/master/driver"
 )
@@ -44,7 +42,9 @@ const (
 
 func newMemoryGovernor() *memoryGovernor {
 	g := &memoryGovernor{limits: memoryUse{
-		resident: residentLimit(), writable: rlimit(unix.RLIMIT_DATA), addressSpace: rlimit(unix.RLIMIT_AS),
+		resident:     min(cgroup.HostMemory(), cgroup.Memory.OfProcess()),
+		writable:     rlimit(unix.RLIMIT_DATA),
+		addressSpace: rlimit(unix.RLIMIT_AS),
 	}}
 	free := uint64(math.MaxInt64)
 	for kind, used := range measureMemory() {
@@ -94,37 +94,4 @@ func rlimit(resource int) uint64 {
 	limit := unix.Rlimit{Cur: unix.RLIM_INFINITY}
 	_ = unix.Getrlimit(resource, &limit) // it fails only for a resource that is unknown
 	return limit.Cur
-}
-
-// residentLimit is the host's memory, or the lowest limit of the process's cgroup and those above it.
-func residentLimit() uint64 {
-	limit := uint64(math.MaxUint64)
-	var host unix.Sysinfo_t
-	if unix.Sysinfo(&host) == nil {
-		limit = host.Totalram * uint64(host.Unit)
-	}
-	memberships, _ := os.ReadFile("/proc/self/cgroup")
-	return min(limit, cgroupLimit("/sys/fs/cgroup", string(memberships)))
-}
-
-// cgroupLimit reads the limits under a mount, for the text of /proc/self/cgroup.
-func cgroupLimit(mount, memberships string) uint64 {
-	limit := uint64(math.MaxUint64)
-	for line := range strings.Lines(memberships) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3) // hierarchy, controllers, path
-		root, file := mount, "memory.max"
-		if len(fields) < 3 || fields[1] != "" && fields[1] != "memory" {
-			continue
-		}
-		if fields[1] == "memory" { // cgroup v1
-			root, file = mount+"/memory", "memory.limit_in_bytes"
-		}
-		for group, last := path.Join("/", fields[2]), ""; group != last; group, last = path.Dir(group), group {
-			text, _ := os.ReadFile(path.Join(root, group, file)) // a container sees only the last, its own
-			if bytes, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
-				limit = min(limit, bytes)
-			}
-		}
-	}
-	return limit
 }

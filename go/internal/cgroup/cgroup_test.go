@@ -1,4 +1,4 @@
-package master
+package cgroup
 
 import (
 	"math"
@@ -28,6 +28,6 @@ func TestTheLowestLimitOfACgroupAndItsAncestorsCounts(t *testing.T) {
 		"5:cpu:/another\n4:memory:/docker/abc\n": 2000,
 		"":                                       math.MaxUint64,
 	} {
-		require.Equal(t, want, cgroupLimit(mount, memberships), memberships)
+		require.Equal(t, want, Memory.lowest(mount, memberships), memberships)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/internal/cgroup"
 	"mooncake_go/go/internal/guest"
 	"mooncake_go/go/protocol/object"
 )
@@ -20,14 +21,14 @@ import (
 // such pages, and takes them from the reserve at once. NICs and GPUs need far fewer translations for them.
 func NewHuge(size, pageBytes uint64) (*Segment, error) {
 	size = (size + pageBytes - 1) / pageBytes * pageBytes
-	// A container may be let reserve more than it may touch, and would then be killed by SIGBUS.
+	// A cgroup may be let reserve more than it may touch, and would then be killed by SIGBUS.
 	page := fmt.Sprintf("%dMB", pageBytes>>20)
 	if pageBytes >= 1<<30 {
 		page = fmt.Sprintf("%dGB", pageBytes>>30)
 	}
-	limit := cgroupLimit("hugetlb."+page+".max", "hugetlb/hugetlb."+page+".limit_in_bytes")
+	limit := cgroup.HugePages(page).OfProcess()
 	if size > limit {
-		return nil, object.Errorf(object.Invalid, "this container may use only %s of huge pages", humanize.IBytes(limit))
+		return nil, object.Errorf(object.Invalid, "this process may use only %s of huge pages", humanize.IBytes(limit))
 	}
 	flags := unix.MFD_HUGETLB | bits.TrailingZeros64(pageBytes)<<unix.MFD_HUGE_SHIFT
 	return inMemoryFile(size, flags)

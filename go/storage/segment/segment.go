@@ -3,16 +3,16 @@ package segment
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"math/bits"
 	"os"
-	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
+	"mooncake_go/go/internal/cgroup"
 	"mooncake_go/go/internal/guest"
 	"mooncake_go/go/protocol/object"
 )
@@ -58,9 +58,18 @@ func inMemoryFile(size uint64, flags int) (*Segment, error) {
 
 // CheckSize reports why this process could never fill a segment of size bytes.
 func CheckSize(size uint64) error {
-	if limit, name := memoryLimit(); size > limit {
+	limit, name := cgroup.HostMemory(), "this host's memory"
+	if container := cgroup.Memory.OfContainer(); container < limit {
+		limit, name = container, "this container's memory limit"
+	}
+	if size > limit {
 		return object.Errorf(object.Invalid, "the segment size %s is larger than %s, %s",
 			humanize.IBytes(size), name, humanize.IBytes(limit))
+	}
+	// Clients in other cgroups are charged for the pages that they write first, so this may yet work.
+	if own := cgroup.Memory.OfProcess(); size > own {
+		slog.Warn("the segment is larger than this process's memory limit, which may kill it as the segment fills",
+			"segment", humanize.IBytes(size), "limit", humanize.IBytes(own))
 	}
 	return nil
 }
@@ -125,31 +134,6 @@ func (s *Segment) commitAhead() {
 	}
 	s.freshTable.memory = s.Table()
 	s.freshTable.stepBytes, s.freshPayload.stepBytes = stretchBytes/4, stretchBytes
-}
-
-// memoryLimit returns the most memory that this process could have, and what sets that.
-func memoryLimit() (limit uint64, name string) {
-	limit, name = math.MaxUint64, "this host's memory"
-	var host unix.Sysinfo_t
-	if unix.Sysinfo(&host) == nil {
-		limit = host.Totalram * uint64(host.Unit)
-	}
-	if container := cgroupLimit("memory.max", "memory/memory.limit_in_bytes"); container < limit {
-		limit, name = container, "this container's memory limit"
-	}
-	return limit, name
-}
-
-// cgroupLimit returns the lowest number in some files of this container's cgroup.
-func cgroupLimit(files ...string) uint64 {
-	var limit uint64 = math.MaxUint64
-	for _, file := range files {
-		text, _ := os.ReadFile("/sys/fs/cgroup/" + file) // absent outside a container
-		if n, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
-			limit = min(limit, n)
-		}
-	}
-	return limit
 }
 
 func createFile(name string, size uint64, flags int) (int, error) {
