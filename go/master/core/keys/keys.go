@@ -42,9 +42,8 @@ type Index struct {
 	sweeps  int            // under way; until they end, entries may be dead
 	recheck recheck
 
-	// The latest hash is kept, since a put or an eviction asks for its object's several times.
-	hashed slab.ID
-	hash   uint64
+	// The latest hashes are kept, since a put, an eviction or a sweep asks for an object's several times.
+	hashes [slab.PrefetchRecords]knownHash // by ID, wrapping
 
 	probes   probes
 	onDisk   slab.ID // a ring of the objects that are not in memory, least recently used first
@@ -53,6 +52,11 @@ type Index struct {
 	sessions sessions
 	expiries expiries
 	tenants  tenants
+}
+
+type knownHash struct {
+	id   slab.ID
+	hash uint64
 }
 
 // New returns an empty index. seed is that of its hashes.
@@ -96,11 +100,13 @@ func (x *Index) Len() int { return x.objects.Len() }
 
 // Hash returns the hash of an object's tenant and key.
 func (x *Index) Hash(id slab.ID) uint64 {
-	if id != x.hashed {
-		x.hashed, x.hash = id, x.hashOf(x.objects.Scope(id), x.objects.Text(id))
+	if x.knownHash(id).id != id {
+		*x.knownHash(id) = knownHash{id, x.hashOf(x.objects.Scope(id), x.objects.Text(id))}
 	}
-	return x.hash
+	return x.knownHash(id).hash
 }
+
+func (x *Index) knownHash(id slab.ID) *knownHash { return &x.hashes[id%slab.PrefetchRecords] }
 
 // Key returns a copy of an object's key.
 func (x *Index) Key(id slab.ID) string { return string(x.objects.Text(id)) }
@@ -167,7 +173,11 @@ func (x *Index) Resolve(ref Ref) slab.ID {
 // Find returns the object of that name, or slab.None.
 func (x *Index) Find(s *work.Step, name index.Name) slab.ID {
 	id := x.objects.Find(name)
-	if id != slab.None && (x.sweeps > 0 || x.At(id).expires) && !x.Prune(s, id, nil) {
+	if id == slab.None || x.sweeps == 0 && !x.At(id).expires {
+		return id
+	}
+	*x.knownHash(id) = knownHash{id, name.Hash}
+	if !x.Prune(s, id, nil) {
 		return slab.None
 	}
 	return id
@@ -177,7 +187,7 @@ func (x *Index) Find(s *work.Step, name index.Name) slab.ID {
 func (x *Index) Insert(t *Tenant, name index.Name, meta *object.Meta) slab.ID {
 	id := x.objects.Add(name)
 	*x.objects.At(id) = x.recordOf(t, name.Hash, meta)
-	x.hashed, x.hash = id, name.Hash
+	*x.knownHash(id) = knownHash{id, name.Hash}
 	e := x.At(id)
 	if e.expires {
 		x.expiries.add(id, work.Instant(meta.ExpiresAt))

@@ -72,6 +72,7 @@ type Tenant struct {
 type tenants struct {
 	byID   []*Tenant // nil if free
 	byName map[string]*Tenant
+	latest *Tenant  // to be found by name, which an inventory does for each object; may be nil
 	freed  Counters // the sum of those that were freed, so that the cluster's totals never fall
 	models int      // with a name, of all tenants
 }
@@ -118,7 +119,7 @@ func (x *Index) Reseed(seed uint64) {
 // Tenant returns the tenant of that name, which begins to exist on first use.
 func (x *Index) Tenant(now work.Instant, name string) (*Tenant, error) {
 	all := &x.tenants
-	if t := all.byName[name]; t != nil {
+	if t := x.KnownTenant(name); t != nil {
 		t.calledAt = now
 		return t, nil
 	}
@@ -140,7 +141,13 @@ func (x *Index) Tenant(now work.Instant, name string) (*Tenant, error) {
 }
 
 // KnownTenant returns the tenant of that name, or nil.
-func (x *Index) KnownTenant(name string) *Tenant { return x.tenants.byName[name] }
+func (x *Index) KnownTenant(name string) *Tenant {
+	all := &x.tenants
+	if all.latest == nil || all.latest.Name != name {
+		all.latest = all.byName[name]
+	}
+	return all.latest
+}
 
 // TenantOf returns an object's tenant.
 func (x *Index) TenantOf(e Entry) *Tenant { return x.tenants.byID[e.Tenant] }
@@ -190,6 +197,6 @@ func (x *Index) freeTenant(t *Tenant) {
 	x.forgetSessionsOf(t)
 	x.tenants.models -= len(t.models) - 1
 	x.tenants.freed.Add(&t.Counters)
-	x.tenants.byID[t.ID] = nil
+	x.tenants.byID[t.ID], x.tenants.latest = nil, nil
 	delete(x.tenants.byName, t.Name)
 }

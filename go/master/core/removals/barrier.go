@@ -88,12 +88,29 @@ type recentErasures struct {
 	youngUntil work.Instant
 	// lostUntil is the latest cacheExpiry of those that no node will acknowledge.
 	lostUntil work.Instant
+	// lost has, until then, the keys whose past holder is a node that is away. It may have
+	// had millions, and this set has nothing for the garbage collector to follow.
+	lost map[uint64]struct{}
 }
 
 func (r *recentErasures) age(now work.Instant) {
 	if now >= r.youngUntil {
 		r.young, r.old, r.youngUntil = nil, r.young, now.Add(CacheExpiry)
 	}
+	if now >= r.lostUntil {
+		r.lost = nil
+	}
+}
+
+// noteLost needs no expiry of its own: no client has been given the node's locations since its loss.
+func (r *recentErasures) noteLost(now work.Instant, hash uint64) {
+	if now >= r.lostUntil {
+		return
+	}
+	if r.lost == nil {
+		r.lost = map[uint64]struct{}{}
+	}
+	r.lost[hash] = struct{}{}
 }
 
 // NoteErasure records that a node has just been ordered to erase a replica
@@ -101,6 +118,10 @@ func (r *recentErasures) age(now work.Instant) {
 func (l *Ledger) NoteErasure(now work.Instant, hash uint64, n *cluster.Node) {
 	r, e := &l.erasures, lastErasure(now, n)
 	if n.Erased(e.number) {
+		return
+	}
+	if n.Away() && n.Slot != cluster.SharedSlot {
+		r.noteLost(now, hash)
 		return
 	}
 	n.AwaitErasure(e.number) // now, since a later request might wait behind another key's deletion
@@ -119,6 +140,9 @@ func (l *Ledger) NoteLoss(now work.Instant) { l.erasures.lostUntil = now.Add(Cac
 
 // AwaitPastHolders adds those of one key to a barrier.
 func (l *Ledger) AwaitPastHolders(b *Barrier, hash uint64) {
+	if _, lost := l.erasures.lost[hash]; lost {
+		b.AwaitTime(l.erasures.lostUntil)
+	}
 	for _, generation := range [...]map[uint64][]erasure{l.erasures.old, l.erasures.young} {
 		for _, e := range generation[hash] {
 			b.add(e)
