@@ -119,6 +119,7 @@ type Core struct {
 
 	changed   bool
 	repairing bool // as the nodes were last told
+	unswept   int  // nodes with lasting memory that have left
 	warnings  work.Warnings
 
 	startedAt        Instant

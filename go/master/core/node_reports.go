@@ -149,10 +149,20 @@ func (c *Core) applyChange(s *work.Step, n *Node, change wire.Change, meta *obje
 	}
 	id := slab.None
 	if t := c.index.KnownTenant(meta.Tenant); t != nil {
-		id = c.index.Find(s, index.Name{Hash: hash, Scope: t.ID, Text: meta.Key})
+		id = c.index.FindUnpruned(index.Name{Hash: hash, Scope: t.ID, Text: meta.Key})
+	}
+	known := id != slab.None && c.index.At(id).Version() == meta.Version
+	if known && inventory && change.Tier == object.Memory && change.Lost == 0 {
+		// Pruning comes second here, so the entry outlasts a node whose memory this one has taken over.
+		c.applyToKnown(s, id, n, change, inventory)
+		c.index.Prune(s, id, nil)
+		return
+	}
+	if id != slab.None && !c.index.Prune(s, id, nil) {
+		id, known = slab.None, false
 	}
 	switch {
-	case id != slab.None && c.index.At(id).Version() == meta.Version:
+	case known:
 		c.applyToKnown(s, id, n, change, inventory)
 	case change.Lost == 0 && !c.adopt(s, id, n, change, meta, hash, inventory):
 		c.nodes.Erase(n, meta.Version, change.Tier)

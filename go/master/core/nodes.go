@@ -63,6 +63,10 @@ func (c *Core) leave(now Instant, n *Node, wiped bool) {
 	c.space.NodeLeft(n)
 	c.ledger.RemoveWitness(n)
 	c.index.BeginSweep()
+	if n.Lasting {
+		c.unswept++
+		c.announceRepairs()
+	}
 	c.changed = true
 }
 
@@ -71,6 +75,9 @@ func (c *Core) Sweep(n *Node) *Call[wire.Empty] {
 	var walk sweep
 	return newCall(func(s *work.Step, _ *wire.Empty) (Status, error) {
 		if !c.index.Empty(n.Slot) {
+			if c.awaitsHeir(s.Now, n) {
+				return Blocked, nil
+			}
 			walk.advance(s, c.index, func(id slab.ID) bool {
 				s.SpendOnDrop()
 				c.index.PrefetchSweep(id)
@@ -83,6 +90,9 @@ func (c *Core) Sweep(n *Node) *Call[wire.Empty] {
 		}
 		c.index.EndSweep()
 		c.nodes.FreeSlot(n)
+		if n.Lasting {
+			c.unswept--
+		}
 		c.announceRepairs()
 		c.changed = true
 		return Done, nil
@@ -154,7 +164,7 @@ func (c *Core) expectsNodes(now Instant) bool {
 func (c *Core) TakeCommands(n *Node) wire.Commands {
 	commands := n.TakeCommands()
 	c.ledger.Tell(n, &commands)
-	commands.Repairing = c.mover.Repairing()
+	commands.Repairing = c.repairsDue()
 	// During a recheck the node may have objects that it has yet to be told are removed.
 	if n.Alive() && n.InventoryDone() && c.recheck == nil {
 		commands.Synced, commands.OldestWrite = c.ledger.Latest(), c.oldestWrite()

@@ -18,9 +18,12 @@ func (c *Core) Repair() *Call[wire.Empty] {
 	})
 }
 
+// repairsDue includes those that a sweep which waits for an heir may yet call for.
+func (c *Core) repairsDue() bool { return c.unswept > 0 || c.mover.Repairing() }
+
 // announceRepairs has the nodes told at once when repairs begin or end, since one that is stopping waits for them.
 func (c *Core) announceRepairs() {
-	if c.repairing == c.mover.Repairing() {
+	if c.repairing == c.repairsDue() {
 		return
 	}
 	c.repairing = !c.repairing

@@ -55,6 +55,7 @@ func (c *Core) Join() wire.Join {
 	}
 	return wire.Join{
 		Capacity: c.memory.segment.Capacity(), Epoch: c.epoch, Synced: c.link.synced, Forgotten: c.witness.forgotten,
+		Lasting: c.memory.catalog != nil,
 	}
 }
 

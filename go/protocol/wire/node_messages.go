@@ -27,6 +27,8 @@ type Join struct {
 	Synced object.Version `msgpack:"synced"`
 	// Forgotten is the Through of the newest RemovalRecord that the node has had no room to keep.
 	Forgotten object.Version `msgpack:"forgotten,omitempty"`
+	// Lasting says that its memory outlives it, for the next node to take over.
+	Lasting bool `msgpack:"lasting,omitempty"`
 	// Key is set by a node that has CanConfine.
 	Key NodeKey `msgpack:"key,omitempty"`
 	// Release is not sent here: the master copies it from the handshake.

@@ -59,7 +59,7 @@ func (c *Cluster) Join(now work.Instant, join *wire.Join, capabilities []string)
 	}
 	n := &Node{
 		Member: join.Member, Slot: Slot(slot), Capacity: join.Capacity, Synced: join.Synced, Key: join.Key,
-		Release: join.Release, cluster: c, capabilities: capabilities, alive: true, heardAt: now,
+		Release: join.Release, Lasting: join.Lasting, cluster: c, capabilities: capabilities, alive: true, heardAt: now,
 	}
 	c.nodes[slot] = n
 	c.capacity += n.Capacity
@@ -82,6 +82,15 @@ func (c *Cluster) FreeSlot(n *Node) { c.nodes[n.Slot] = nil }
 
 // At returns the node in a slot.
 func (c *Cluster) At(slot Slot) *Node { return c.nodes[slot] }
+
+// All yields the live nodes, and those that have left and are not yet swept.
+func (c *Cluster) All(yield func(*Node) bool) {
+	for _, n := range c.nodes[SharedSlot+1:] {
+		if n != nil && !yield(n) {
+			return
+		}
+	}
+}
 
 // Live yields the live nodes, in the order of their slots.
 func (c *Cluster) Live(yield func(*Node) bool) {

@@ -17,6 +17,8 @@ type Node struct {
 	Release  string
 	// Synced is the version up to which it had been told of every removal, as it joined.
 	Synced object.Version
+	// Lasting says that its memory outlives it.
+	Lasting bool
 	// Key is empty if its release refuses tenants' tokens.
 	Key wire.NodeKey
 

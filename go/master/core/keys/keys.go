@@ -173,12 +173,17 @@ func (x *Index) Resolve(ref Ref) slab.ID {
 // Find returns the object of that name, or slab.None.
 func (x *Index) Find(s *work.Step, name index.Name) slab.ID {
 	id := x.objects.Find(name)
-	if id == slab.None || x.sweeps == 0 && !x.At(id).expires {
-		return id
-	}
-	*x.knownHash(id) = knownHash{id, name.Hash}
-	if !x.Prune(s, id, nil) {
+	if id != slab.None && (x.sweeps > 0 || x.At(id).expires) && !x.Prune(s, id, nil) {
 		return slab.None
+	}
+	return id
+}
+
+// FindUnpruned is Find for a caller that calls Prune itself, in the same step.
+func (x *Index) FindUnpruned(name index.Name) slab.ID {
+	id := x.objects.Find(name)
+	if id != slab.None {
+		*x.knownHash(id) = knownHash{id, name.Hash}
 	}
 	return id
 }

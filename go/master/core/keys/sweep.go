@@ -77,6 +77,19 @@ func (x *Index) Prune(s *work.Step, id slab.ID, b *removals.Barrier) bool {
 	return x.Drop(s, id, NodeLeft, nil, func(r *Replica) bool { return !x.nodes.At(r.Node).Alive() })
 }
 
+// HasDeadReplica reports whether an object still lists a replica on a node that has left.
+func (x *Index) HasDeadReplica(e Entry) bool {
+	if x.sweeps == 0 {
+		return false
+	}
+	for r := range x.Replicas(e) {
+		if !x.nodes.At(r.Node).Alive() {
+			return true
+		}
+	}
+	return false
+}
+
 // pruneMissed drops the replicas whose holders missed their removal by an earlier master.
 func (x *Index) pruneMissed(s *work.Step, id slab.ID) bool {
 	meta := x.Describe(id)

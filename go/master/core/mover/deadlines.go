@@ -103,7 +103,7 @@ func (m *Mover) InFlight() (copies int) {
 // done. Their memory is then free to go: a node that still reads it finds the
 // stamp erased, and makes no copy.
 func (m *Mover) Expire(s *work.Step) bool {
-	for n := range m.nodes.Live {
+	for n := range m.nodes.All {
 		for tier := range object.TierCount {
 			if !m.expire(s, n, tier) {
 				return false
@@ -123,6 +123,12 @@ func (m *Mover) expire(s *work.Step, n *cluster.Node, tier object.Tier) bool {
 		if id == slab.None || !m.UnderWay(m.index.At(id), n.Slot, tier) {
 			s.Spend(1)
 			q.copies = q.copies[1:]
+			continue
+		}
+		if !n.Alive() { // its sweep may be held, and puts may be waiting for this copy
+			s.SpendOnDrop()
+			q.copies = q.copies[1:]
+			m.index.Prune(s, id, nil)
 			continue
 		}
 		transfer := time.Duration(m.index.At(id).Size/slowestBytesPerSecond) * time.Second

@@ -114,7 +114,7 @@ func (m *Mover) noteLoss(now work.Instant, id slab.ID, r keys.Replica) {
 		return
 	}
 	if e.Replicas == 0 && r.Tier == object.Memory && !n.Alive() { // release 0.1 wrote it, and kept no count
-		e.Replicas = min(m.stayingInMemory(e)+1, object.MaxReplicas)
+		e.Replicas = m.replicasBeforeLoss(e)
 	}
 	m.recount(id)
 	if n.Alive() || e.Replicas < 2 || !e.Short {
@@ -127,6 +127,21 @@ func (m *Mover) noteLoss(now work.Instant, id slab.ID, r keys.Replica) {
 		m.warnings.Add("objects have lost a replica with a node, and get another unless it brings them back",
 			"node", n.Member.Name, "within", m.config.RepairDelay)
 	}
+}
+
+// replicasBeforeLoss is how many replicas in memory an object had before it lost one, or 0 if that was the only
+// one. It leaves out any that a node is just listing, which is likely to be the lost one come back.
+func (m *Mover) replicasBeforeLoss(e keys.Entry) uint8 {
+	var others uint8
+	for r := range m.index.Replicas(e) {
+		if r.Tier == object.Memory && r.Flags&keys.Leaving == 0 && !listsMemory(m.nodes.At(r.Node)) {
+			others++
+		}
+	}
+	if others == 0 {
+		return 0
+	}
+	return min(others+1, object.MaxReplicas)
 }
 
 // awaitsNodes reports whether a node may be about to list what is missing. That

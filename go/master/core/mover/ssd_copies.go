@@ -126,8 +126,15 @@ func (m *Mover) offloadEarly(s *work.Step, id slab.ID) {
 }
 
 func (m *Mover) lacksSSDCopy(e keys.Entry) bool {
-	held, copying := m.index.Tiers(e)
-	return !m.config.NoOffload && !(held | copying).Has(object.SSD)
+	if m.config.NoOffload {
+		return false
+	}
+	for r := range m.index.Replicas(e) {
+		if (r.Tier == object.SSD || r.Flags&keys.CopyingTo(object.SSD) != 0) && m.nodes.At(r.Node).Alive() {
+			return false
+		}
+	}
+	return true
 }
 
 func (m *Mover) canOffload(r *keys.Replica) bool {

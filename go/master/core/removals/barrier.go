@@ -120,7 +120,7 @@ func (l *Ledger) NoteErasure(now work.Instant, hash uint64, n *cluster.Node) {
 	if n.Erased(e.number) {
 		return
 	}
-	if n.Away() && n.Slot != cluster.SharedSlot {
+	if n.Away() {
 		r.noteLost(now, hash)
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"mooncake_go/go/internal/index"
 	"mooncake_go/go/internal/slab"
 	"mooncake_go/go/master/core/cluster"
+	"mooncake_go/go/master/core/keys"
 	"mooncake_go/go/master/core/retention"
 	"mooncake_go/go/master/core/work"
 	"mooncake_go/go/protocol/object"
@@ -92,6 +93,24 @@ func (sp *Space) admit(now work.Instant, id slab.ID, n *cluster.Node) {
 func (sp *Space) Readmit(now work.Instant, id slab.ID, node cluster.Slot, standing retention.Standing) {
 	sp.policy.Readmit(sp.assignRank(id), sp.itemOf(id, node), standing)
 	sp.track(now, id)
+	sp.readmittedAt = now
+}
+
+// othersAreAway reports whether all of an object's replicas in memory, but for one, are on nodes that are away.
+func (sp *Space) othersAreAway(e keys.Entry, one *keys.Replica) bool {
+	for r := range sp.index.Replicas(e) {
+		if r != one && r.Tier == object.Memory && !sp.nodes.At(r.Node).Away() {
+			return false
+		}
+	}
+	return true
+}
+
+// handOver gives a candidate's rank to its replica on a node, in place of all the others. Adding
+// that replica beside them would keep the rank only if an inventory came in the order of ranks.
+func (sp *Space) handOver(now work.Instant, id slab.ID, node cluster.Slot) {
+	standing := sp.policy.Withdraw(sp.rankOf(id))
+	sp.policy.Readmit(sp.rankOf(id), sp.itemOf(id, node), standing)
 	sp.readmittedAt = now
 }
 

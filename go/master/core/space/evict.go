@@ -94,6 +94,11 @@ func (sp *Space) evictNext(s *work.Step, in scope) bool {
 	if id == slab.None {
 		return sp.Rerank(s)
 	}
+	if sp.index.HasDeadReplica(sp.index.At(id)) { // which would pass for a spare
+		s.SpendOnDrop()
+		sp.index.Prune(s, id, nil)
+		return true
+	}
 	sp.totals.Chosen++
 	if until := sp.protectedUntil(s, id); until > s.Now {
 		s.Spend(1)

@@ -32,7 +32,8 @@ func (sp *Space) unsaved(e keys.Entry, n *cluster.Node) bool {
 		return false
 	}
 	for r := range sp.index.Replicas(e) {
-		if r.Tier != keys.Incoming && (r.Tier != object.Memory || r.Node != n.Slot) {
+		another := r.Tier != object.Memory || r.Node != n.Slot
+		if another && r.Tier != keys.Incoming && sp.nodes.At(r.Node).Alive() {
 			return false
 		}
 	}

@@ -128,11 +128,14 @@ func (sp *Space) ReplicaAdded(s *work.Step, id slab.ID, r *keys.Replica) {
 		sp.charge(sp.nodes.At(r.Node), e.Tenant, reserved, e.Footprint())
 	case object.Memory:
 		sp.charge(sp.nodes.At(r.Node), e.Tenant, sp.kindOf(id, r), e.Footprint())
-		if sp.stateOf(id) != untracked {
+		switch state := sp.stateOf(id); {
+		case state == untracked:
+			sp.admit(s.Now, id, sp.nodes.At(r.Node))
+		case state == candidate && sp.othersAreAway(e, r):
+			sp.handOver(s.Now, id, r.Node)
+		default:
 			sp.policy.AddReplica(sp.rankOf(id), r.Node, e.Footprint())
-			return
 		}
-		sp.admit(s.Now, id, sp.nodes.At(r.Node))
 	}
 }
 
