@@ -2,6 +2,7 @@
 
 python tests/benchmarks/takeover.py [DIRECTORY]
 
+The next node is started by turns at once, and after the master has swept the last one's entries.
 The directory, /dev/shm by default, must have 5 GiB free.
 """
 
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support import CLI, LOOPBACK, Cluster, http_get, metric
+from support import CLI, LOOPBACK, Cluster, eventually, http_get, metric
 
 COUNT, BATCH, SIZE, KILLS = 1_000_000, 10_000, 4296, 5
 TARGET_SECONDS = 2
@@ -39,6 +40,10 @@ def start_node(cluster, directory):
     raise SystemExit("the node did not start")
 
 
+def key_count(cluster):
+    return metric(http_get(cluster.http_address, "/metrics")[1], "master_key_count")
+
+
 def main(parent="/dev/shm"):
     with tempfile.TemporaryDirectory(dir=parent) as directory, contextlib.ExitStack() as stack:
         cluster = Cluster(stack)
@@ -48,24 +53,27 @@ def main(parent="/dev/shm"):
             store.batch_put(keys, values)
         time.sleep(1)  # for the node to hear that the last puts have ended
 
-        times = []
-        for _ in range(KILLS):
+        def restart(after_sweep):
+            nonlocal node
             node.kill()
             node.wait()
+            if after_sweep:
+                assert eventually(lambda: key_count(cluster) == 0)
             start = time.perf_counter()
             node = start_node(cluster, directory)
             seconds = time.perf_counter() - start
-            assert (
-                metric(http_get(cluster.http_address, "/metrics")[1], "master_key_count") == COUNT
-            )
             for keys, values in batches():
                 assert store.batch_get(keys) == values
-            print(f"{COUNT:,} objects, {COUNT * SIZE / 2**30:.2f} GiB, back after {seconds:.2f} s")
-            times.append(seconds)
+            return seconds
 
-    median = statistics.median(times)
-    print(f"median: {median:.2f} s (target: {TARGET_SECONDS} s)")
-    sys.exit(median > TARGET_SECONDS)
+        turns = [(restart(False), restart(True)) for _ in range(KILLS)]
+
+    print(f"{COUNT:,} objects, {COUNT * SIZE / 2**30:.2f} GiB (target: {TARGET_SECONDS} s)")
+    cases = {"at once": [turn[0] for turn in turns], "after the sweep": [turn[1] for turn in turns]}
+    for when, times in cases.items():
+        each = ", ".join(f"{seconds:.2f}" for seconds in times)
+        print(f"started {when}: back after a median of {statistics.median(times):.2f} s ({each})")
+    sys.exit(max(map(statistics.median, cases.values())) > TARGET_SECONDS)
 
 
 if __name__ == "__main__":

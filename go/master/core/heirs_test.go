@@ -2,7 +2,7 @@ package core
 
 import (
 	"fmt"
-	"slices"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -35,12 +35,14 @@ func (w *world) kill(f *fake) *Call[wire.Empty] {
 }
 
 func TestAnHeirKeepsTheEntriesAndTheirRanks(t *testing.T) {
+	const count = 20_000 // too many for a short search to find each one's rank
 	for _, policy := range []string{"lru", "density"} {
 		w := tendingWorld(t, 0, 0, func(c *Config) { c.EvictionPolicy = policy })
-		n := w.addLastingNode(400)
-		w.fill("k", 400)
-		for i := 399; i >= 200; i-- { // so that the inventory is not in the order of the ranks
-			w.read(fmt.Sprint("k", i%300), object.Memory)
+		n := w.addLastingNode(count)
+		w.fill("k", count)
+		coldestFirst := rand.New(rand.NewPCG(1, 0)).Perm(count)
+		for _, i := range coldestFirst {
+			w.read(fmt.Sprint("k", i), object.Memory)
 		}
 		changes := 0
 		w.index.Listen(func(*work.Step, slab.ID, keys.Change) { changes++ })
@@ -54,9 +56,8 @@ func TestAnHeirKeepsTheEntriesAndTheirRanks(t *testing.T) {
 		w.tend(time.Second, nil)
 		w.audit()
 
-		w.fill("new", 100)
-		lost := w.having("k", 400, 0)
-		require.Equal(t, []int{100, 100, 199}, []int{len(lost), slices.Min(lost), slices.Max(lost)}, policy)
+		w.fill("new", 100, func(r *wire.PutStart) { r.Priority = 1 })
+		require.ElementsMatch(t, coldestFirst[:100], w.having("k", count, 0), policy)
 	}
 }
 
