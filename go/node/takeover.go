@@ -47,7 +47,7 @@ func (n *Node) takeOver(d guest.Deadline, config core.Config) error {
 		Forgotten:   left.Forgotten,
 	})
 	for o := range left.Objects {
-		n.core.Inherit(o.Version, o.Stamp, o.Meta)
+		n.core.Inherit(o.Version, o.Stamp)
 	}
 	if !n.freeUnfinished() {
 		n.workers.Go("waiting for an earlier node's clients", func() { n.every(guest.PollInterval, n.freeUnfinished) })

@@ -19,8 +19,17 @@ type memoryFiles struct {
 	writtenUntil time.Duration
 }
 
-func (f *memoryFiles) Add(stamp object.Stamp, meta string) { f.metas[stamp] = meta }
-func (f *memoryFiles) SetSynced(synced object.Version)     { f.legacy.Synced = synced }
+// Add now and then finds the files full.
+func (f *memoryFiles) Add(stamp object.Stamp, meta string) bool {
+	if stamp%32 == 0 {
+		return false
+	}
+	f.metas[stamp] = meta
+	return true
+}
+
+func (f *memoryFiles) Meta(stamp object.Stamp) string  { return f.metas[stamp] }
+func (f *memoryFiles) SetSynced(synced object.Version) { f.legacy.Synced = synced }
 
 func (f *memoryFiles) Witness(record wire.RemovalRecord) {
 	f.legacy.Removals = append(f.legacy.Removals, record)
@@ -62,7 +71,7 @@ func (n *node) takeOver() {
 	for _, stamp := range stamps {
 		if meta, err := object.ParseMeta(f.metas[stamp]); err == nil {
 			w.counts["objects taken over"]++
-			n.core.Inherit(meta.Version, stamp, f.metas[stamp])
+			n.core.Inherit(meta.Version, stamp)
 			if f.damaged(stamp) {
 				w.counts["damaged objects taken over"]++
 				n.inheritedDamage = append(n.inheritedDamage, stamp)

@@ -27,14 +27,14 @@ func (h *inheritance) holdsUp(cursor slab.ID) bool {
 	return h.verified < min(cursor+objectsPerStep, h.last)
 }
 
-// Inherit adds an object that an earlier node left. The inventory lists them in this order.
-func (c *Core) Inherit(version object.Version, stamp object.Stamp, meta string) {
+// Inherit adds an object that an earlier node left in the Catalog. The inventory lists them in this order.
+func (c *Core) Inherit(version object.Version, stamp object.Stamp) {
 	m := &c.memory
 	if m.objects.find(version) != slab.None {
 		m.free(stamp)
 		return
 	}
-	m.objects.add(version, stamp, meta)
+	m.objects.add(version, stamp, "")
 	c.inheritance.last = m.objects.Last()
 	c.epoch = max(c.epoch, version.Epoch)
 }

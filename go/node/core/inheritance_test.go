@@ -17,6 +17,7 @@ type lasting struct {
 	freed []object.Stamp
 }
 
+func (*lasting) Meta(object.Stamp) string  { return "meta" }
 func (s *lasting) Free(stamp object.Stamp) { s.freed = append(s.freed, stamp) }
 
 // heir returns a core that has taken over the stamps from 1 to count, and joined a master.
@@ -25,7 +26,7 @@ func heir(t *testing.T, count int) (*Core, *lasting) {
 	c := New(0, Config{Segment: files, Catalog: files})
 	c.TakeOver(Legacy{ObjectCount: count})
 	for n := range uint64(count) {
-		c.Inherit(object.Version{Epoch: 1, Counter: n}, object.Stamp(n+1), "meta")
+		c.Inherit(object.Version{Epoch: 1, Counter: n}, object.Stamp(n+1))
 	}
 	join(t, c)
 	return c, files

@@ -2,6 +2,8 @@ package core
 
 import (
 	"slices"
+	"strings"
+	"unsafe"
 
 	"mooncake_go/go/internal/index"
 	"mooncake_go/go/internal/slab"
@@ -56,7 +58,15 @@ func (m *memory) find(version object.Version) (Object, bool) {
 		return Object{}, false
 	}
 	stamp := m.objects.At(id).stamp
-	return Object{Version: version, Stamp: stamp, Size: m.segment.Size(stamp), Meta: m.objects.meta(id)}, true
+	return Object{Version: version, Stamp: stamp, Size: m.segment.Size(stamp), Meta: strings.Clone(m.metaOf(id))}, true
+}
+
+// metaOf returns an object's meta in place. It lasts until the object is erased.
+func (m *memory) metaOf(id slab.ID) string {
+	if text := m.objects.Text(id); len(text) > 0 || m.catalog == nil {
+		return unsafe.String(unsafe.SliceData(text), len(text))
+	}
+	return m.catalog.Meta(m.objects.At(id).stamp)
 }
 
 // accepts reports whether a write of version may begin.
@@ -103,10 +113,10 @@ func (m *memory) confirm(version object.Version, meta string) bool {
 		return false
 	}
 	m.writes.remove(w)
-	m.objects.add(version, w.stamp, meta)
-	if m.catalog != nil {
-		m.catalog.Add(w.stamp, meta)
+	if m.catalog != nil && m.catalog.Add(w.stamp, meta) {
+		meta = ""
 	}
+	m.objects.add(version, w.stamp, meta)
 	return true
 }
 

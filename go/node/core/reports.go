@@ -134,7 +134,7 @@ func (c *Core) takeObjects(report *wire.NodeReport) (done bool) {
 		if m.discardDue {
 			m.erase(id)
 		} else {
-			ids, metaBytes = append(ids, id), metaBytes+len(m.objects.Text(id))
+			ids, metaBytes = append(ids, id), metaBytes+len(m.metaOf(id))
 		}
 	})
 	var metas strings.Builder // one allocation for all
@@ -142,7 +142,7 @@ func (c *Core) takeObjects(report *wire.NodeReport) (done bool) {
 	report.Changes, report.Metas = make([]wire.Change, len(ids)), make([]string, len(ids))
 	for i, id := range ids {
 		start := metas.Len()
-		metas.Write(m.objects.Text(id))
+		metas.WriteString(m.metaOf(id))
 		report.Changes[i].Stamp, report.Metas[i] = m.objects.At(id).stamp, metas.String()[start:]
 	}
 	m.discardDue = m.discardDue && !done

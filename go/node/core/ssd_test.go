@@ -16,10 +16,9 @@ func (roomless) Capacity() uint64         { return 1 << 20 }
 func (roomless) Size(object.Stamp) uint64 { return 1 }
 
 func TestAnOffloadIsRefusedUntilTheSSDHasBeenCleared(t *testing.T) {
-	c, version := New(0, Config{Segment: roomless{}}), object.Version{Epoch: 1, Counter: 1}
-	meta := object.Meta{Version: version, Size: 1, Tenant: object.DefaultTenant, Key: "k"}
+	c, version := New(0, Config{Segment: roomless{}, Catalog: new(lasting)}), object.Version{Epoch: 1, Counter: 1}
 	c.TakeOver(Legacy{Synced: object.Version{Epoch: 1, Counter: 2}})
-	c.Inherit(version, 1, string(meta.Append(nil)))
+	c.Inherit(version, 1)
 	c.AttachSSD(0)
 	c.Tick(0)
 	c.Finish(0, c.TakeEffects().Jobs[0], Result{}) // an SSD that has missed removals

@@ -6,8 +6,8 @@ import (
 	"mooncake_go/go/protocol/object"
 )
 
-// An objectTable has the objects in memory, each with its object.Meta's encoding.
-// A Go map would have the garbage collector of an engine's process scan them all.
+// An objectTable has the objects in memory, each with its object.Meta's encoding unless a
+// Catalog has that. A Go map would have the garbage collector of an engine's process scan them all.
 type objectTable struct {
 	index.Table[row]
 }
@@ -24,8 +24,6 @@ func (t *objectTable) find(version object.Version) slab.ID {
 func (t *objectTable) add(version object.Version, stamp object.Stamp, meta string) {
 	*t.At(t.Add(index.Name{Hash: version.Hash(), Text: meta})) = row{version, stamp}
 }
-
-func (t *objectTable) meta(id slab.ID) string { return t.Name(id).Text }
 
 // A writeTable has the writes under way. Go's maps have a faster path for keys of one word.
 type writeTable map[uint64]*write

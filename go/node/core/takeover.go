@@ -9,8 +9,10 @@ import (
 // node needs to take that over. An object leaves it when its stamp is freed.
 // memfiles.Memory is the real one.
 type Catalog interface {
-	// Add records that an allocation has become an object.
-	Add(stamp object.Stamp, meta string)
+	// Add records that an allocation has become an object, unless it has no room for that.
+	Add(stamp object.Stamp, meta string) (added bool)
+	// Meta returns what was added for a stamp. It lasts until the stamp is freed.
+	Meta(object.Stamp) string
 	// Witness keeps a record of removals.
 	Witness(wire.RemovalRecord)
 	// SetSynced records that every object which was removed up to a version has been freed.

@@ -72,17 +72,18 @@ func (x *entries) at(start uint32, units uint64) entry {
 
 func (x *entries) startOf(e entry) uint32 { return uint32((cap(x.memory) - cap(e)) / unitBytes) }
 
-// add does nothing if the file is full.
-func (x *entries) add(stamp object.Stamp, meta string, sum uint64) {
+// add reports false if the file is full.
+func (x *entries) add(stamp object.Stamp, meta string, sum uint64) bool {
 	e := x.take(unitsFor(uint64(len(meta))))
 	if e == nil {
-		return
+		return false
 	}
 	e.setSum(sum)
 	binary.LittleEndian.PutUint32(e[lengthOffset:], uint32(len(meta)))
 	copy(e[metaOffset:], meta)
 	e.first().Store(uint64(stamp))
 	*x.placeOf(stamp) = x.startOf(e) + 1
+	return true
 }
 
 // take returns a vacant entry, or nil.
@@ -108,7 +109,10 @@ func (x *entries) of(stamp object.Stamp) entry {
 	if !x.has(stamp) {
 		return nil
 	}
-	start := *x.placeOf(stamp) - 1
+	return x.inUseAt(*x.placeOf(stamp) - 1)
+}
+
+func (x *entries) inUseAt(start uint32) entry {
 	return x.at(start, unitsFor(x.at(start, 1).metaBytes()))
 }
 
@@ -149,7 +153,7 @@ func (x *entries) read(objects []found) ([]found, error) {
 		if vacant {
 			x.release(e)
 		} else {
-			objects = append(objects, found{stamp: object.Stamp(stamp), entry: e})
+			objects = append(objects, found{Object: Object{Stamp: object.Stamp(stamp)}, start: x.startOf(e)})
 		}
 		x.end += uint64(len(e))
 	}
@@ -158,10 +162,10 @@ func (x *entries) read(objects []found) ([]found, error) {
 
 // adopt keeps the entry of an object that is sound, and reports whether it has.
 func (x *entries) adopt(o found) bool {
-	if o.damaged || x.has(o.stamp) {
-		x.release(o.entry)
+	if o.damaged || x.has(o.Stamp) {
+		x.release(x.inUseAt(o.start))
 		return false
 	}
-	*x.placeOf(o.stamp) = x.startOf(o.entry) + 1
+	*x.placeOf(o.Stamp) = o.start + 1
 	return true
 }

@@ -49,7 +49,7 @@ func held(t *testing.T, m *Memory, left *Contents) map[uint64]object.Stamp {
 	stamps := map[uint64]object.Stamp{}
 	for o := range left.Objects {
 		n, size := o.Version.Counter, m.Size(o.Stamp)
-		require.Equal(t, pagetest.Meta(n, size, 0), o.Meta)
+		require.Equal(t, pagetest.Meta(n, size, 0), m.Meta(o.Stamp))
 		allocation, _ := m.Find(o.Stamp, size)
 		if !allocation.Sound(size) {
 			continue

@@ -19,7 +19,7 @@ import (
 )
 
 // Memory is a segment in a directory, with its catalog. Allocate, Free, Add,
-// Witness and SetSynced must not run at the same time.
+// Meta, Witness and SetSynced must not run at the same time.
 type Memory struct {
 	*segment.Segment
 	dir     *directory
@@ -42,7 +42,6 @@ type Contents struct {
 type Object struct {
 	Version object.Version
 	Stamp   object.Stamp
-	Meta    string // an object.Meta's encoding, which lasts until the stamp is freed
 }
 
 // Len is the number of objects.
@@ -51,7 +50,7 @@ func (c *Contents) Len() int { return len(c.objects) }
 // Objects yields the objects. Their bytes have yet to be verified, by segment.Allocation.Sound.
 func (c *Contents) Objects(yield func(Object) bool) {
 	for _, o := range c.objects {
-		if !yield(Object{o.version, o.stamp, o.entry.meta()}) {
+		if !yield(o.Object) {
 			return
 		}
 	}
@@ -132,11 +131,14 @@ func create(d guest.Deadline, dir *directory, want layout) (*Memory, error) {
 	return m, nil
 }
 
-// Add records that an allocation, whose checksums are set, has become an object.
-func (m *Memory) Add(stamp object.Stamp, meta string) {
+// Add records that an allocation, whose checksums are set, has become an object, unless the catalog is full.
+func (m *Memory) Add(stamp object.Stamp, meta string) (added bool) {
 	allocation, _ := m.Find(stamp, m.Size(stamp))
-	m.catalog.entries.add(stamp, meta, entrySum(allocation, meta))
+	return m.catalog.entries.add(stamp, meta, entrySum(allocation, meta))
 }
+
+// Meta returns the encoded object.Meta of an object in the catalog. It lasts until the stamp is freed.
+func (m *Memory) Meta(stamp object.Stamp) string { return m.catalog.entries.of(stamp).meta() }
 
 // SumsChanged has the record of an allocation's object, if there is one, match its checksums again.
 func (m *Memory) SumsChanged(allocation segment.Allocation) {

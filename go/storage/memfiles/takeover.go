@@ -21,9 +21,8 @@ const tasksPerWorker = 32
 
 // A found is an object that an earlier node left.
 type found struct {
-	stamp   object.Stamp
-	entry   entry
-	version object.Version // once it is verified
+	Object         // its version is known once it is verified
+	start   uint32 // of its entry
 	damaged bool
 }
 
@@ -146,12 +145,13 @@ func (m *Memory) verify(d guest.Deadline, objects []found) error {
 }
 
 func (m *Memory) sound(o *found) bool {
-	encoded := o.entry.meta()
+	e := m.catalog.entries.inUseAt(o.start)
+	encoded := e.meta()
 	meta, err := object.ParseMeta(encoded)
 	if err != nil {
 		return false
 	}
-	o.version = meta.Version
-	allocation, ok := m.Find(o.stamp, meta.Size)
-	return ok && o.entry.sum() == entrySum(allocation, encoded)
+	o.Version = meta.Version
+	allocation, ok := m.Find(o.Stamp, meta.Size)
+	return ok && e.sum() == entrySum(allocation, encoded)
 }

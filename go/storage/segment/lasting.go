@@ -83,6 +83,7 @@ func (s *Segment) readTable(used granuleSet) (stamps []object.Stamp, err error) 
 	if !s.lasting.reserveTable(8 * unitWords * end) {
 		return nil, object.Errorf(object.Corrupt, "the table has holes")
 	}
+	stamps = make([]object.Stamp, 0, end) // a record takes at least one unit
 	for s.usedUnits < end {
 		record := s.table[s.usedUnits*unitWords:]
 		class, vacant := vacantClass(record[stampWord])
