@@ -77,10 +77,10 @@ func (m *mounts) mountIfTemporary(path string, e extent) (name string, err error
 	if err != nil {
 		return "", err
 	}
-	defer f.Close()
+	defer f.Close() // a Mount that has timed out may still open the number, but only to close it again
 	opened := fmt.Sprintf("/proc/self/fd/%d", f.Fd())
+	resolved, err := pathOf(opened)
 	var filesystem unix.Statfs_t
-	resolved, err := os.Readlink(opened)
 	if err = cmp.Or(err, unix.Statfs(opened, &filesystem)); err != nil {
 		return "", fmt.Errorf("can't tell where %q is: %w", path, err)
 	}
@@ -94,6 +94,21 @@ func (m *mounts) mountIfTemporary(path string, e extent) (name string, err error
 		return "", fmt.Errorf("can't mount %q: %w", path, err)
 	}
 	return name, nil
+}
+
+// pathOf returns the path of a descriptor's file. It fails for one that only /proc leads to, such
+// as a segment's own memory, or a file of another mount namespace.
+func pathOf(descriptor string) (string, error) {
+	path, err := os.Readlink(descriptor)
+	if err != nil {
+		return "", err
+	}
+	opened, errOpened := os.Stat(descriptor)
+	named, errNamed := os.Lstat(path)
+	if cmp.Or(errOpened, errNamed) != nil || !os.SameFile(opened, named) {
+		return "", object.Errorf(object.Denied, "without MOONCAKE_GO_TOKEN, only a file with a path of its own is mounted")
+	}
+	return path, nil
 }
 
 func (m *mounts) mountMemory(r *http.Request) (any, error) {

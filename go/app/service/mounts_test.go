@@ -1,13 +1,16 @@
 package service
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"mooncake_go/go/client"
+	"mooncake_go/go/protocol/object"
 )
 
 // lateSegments read the file to be mounted, after something else has happened.
@@ -33,4 +36,12 @@ func TestTheFileThatWasCheckedIsMountedThoughALinkTakesItsPlace(t *testing.T) {
 	mounted, err := m.mount(path, extent{Size: 1})
 	require.NoError(t, err)
 	require.Equal(t, "checked", mounted)
+}
+
+func TestMemoryThatHasNoPathIsNotMounted(t *testing.T) {
+	fd, err := unix.MemfdCreate("a segment", unix.MFD_CLOEXEC)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, unix.Close(fd)) }()
+	_, err = new(mounts).mount(fmt.Sprintf("/proc/self/fd/%d", fd), extent{Size: 1})
+	require.ErrorIs(t, err, object.Denied)
 }
