@@ -61,7 +61,7 @@ func (n *Node) takeOver(d guest.Deadline, config core.Config) error {
 	return nil
 }
 
-// verifyInherited reports which objects match their checksums. None does that was still to get them.
+// verifyInherited reports which objects match their checksums. One that was not yet checksummed fails.
 func (n *Node) verifyInherited(objects []core.Object) (sound []bool, err error) {
 	var bytes uint64
 	for _, o := range objects {

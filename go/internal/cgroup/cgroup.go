@@ -13,7 +13,7 @@ import (
 
 const mount = "/sys/fs/cgroup"
 
-// A Limit is a number of bytes that a controller allows. Where none is set, that is math.MaxUint64.
+// A Limit is a number of bytes that a controller allows. Where none is set, that is about 2^63 or more.
 type Limit struct{ controller, file, fileV1 string }
 
 // Memory limits resident memory.
@@ -30,8 +30,10 @@ func (l Limit) OfProcess() uint64 {
 	return min(l.lowest(mount, string(memberships)), l.OfContainer())
 }
 
-// OfContainer is the limit of the topmost cgroup that this process sees. Outside a container that has none.
-func (l Limit) OfContainer() uint64 { return l.lowest(mount, "0::/\n1:"+l.controller+":/") }
+// OfContainer is the limit of the topmost cgroup that this process sees, which has one only in a container.
+func (l Limit) OfContainer() uint64 { return l.topmost(mount) }
+
+func (l Limit) topmost(mount string) uint64 { return l.lowest(mount, "0::/\n1:"+l.controller+":/") }
 
 // lowest reads the limits under a mount, for the text of /proc/self/cgroup.
 func (l Limit) lowest(mount, memberships string) uint64 {

@@ -17,6 +17,8 @@ func TestTheLowestLimitOfACgroupAndItsAncestorsCounts(t *testing.T) {
 		"system.slice/kv.service/memory.max":   "max\n",
 		"memory/docker/memory.limit_in_bytes":  "2000\n",
 		"memory/another/memory.limit_in_bytes": "10\n",
+		"hugetlb/hugetlb.2MB.limit_in_bytes":   "4000\n",
+		"system.slice/hugetlb.2MB.max":         "500\n",
 	} {
 		path := filepath.Join(mount, name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
@@ -30,4 +32,7 @@ func TestTheLowestLimitOfACgroupAndItsAncestorsCounts(t *testing.T) {
 	} {
 		require.Equal(t, want, Memory.lowest(mount, memberships), memberships)
 	}
+	require.EqualValues(t, 3000, Memory.topmost(mount))
+	require.EqualValues(t, 4000, HugePages("2MB").topmost(mount))
+	require.EqualValues(t, 500, HugePages("2MB").lowest(mount, "0::/system.slice/kv.service\n"))
 }

@@ -54,7 +54,7 @@ type Object struct {
 
 func (m *memory) find(version object.Version) (Object, bool) {
 	id := m.objects.find(version)
-	if id == slab.None {
+	if id == slab.None || m.closed { // a job may end after the segment has been unmapped
 		return Object{}, false
 	}
 	stamp := m.objects.At(id).stamp
@@ -108,7 +108,7 @@ func (m *memory) release(w *write) {
 // confirm makes an object of a sealed write, and reports whether there was one.
 func (m *memory) confirm(version object.Version, meta string) bool {
 	w := m.writes.find(version)
-	if w == nil || !w.sealed || m.closed || len(meta) > index.MaxTextBytes {
+	if w == nil || !w.sealed || m.closed || meta == "" || len(meta) > index.MaxTextBytes {
 		m.dropWrite(w)
 		return false
 	}

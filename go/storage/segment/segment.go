@@ -66,7 +66,7 @@ func CheckSize(size uint64) error {
 		return object.Errorf(object.Invalid, "the segment size %s is larger than %s, %s",
 			humanize.IBytes(size), name, humanize.IBytes(limit))
 	}
-	// Clients in other cgroups are charged for the pages that they write first, so this may yet work.
+	// This may yet work: other cgroups are charged for what their clients write first, and for an earlier node's files.
 	if own := cgroup.Memory.OfProcess(); size > own {
 		slog.Warn("the segment is larger than this process's memory limit, which may kill it as the segment fills",
 			"segment", humanize.IBytes(size), "limit", humanize.IBytes(own))

@@ -15,7 +15,11 @@ func (sp *Space) HasRoom(n *cluster.Node, bytes uint64) bool {
 
 // Evictable reports whether a node has an object in memory that no pin, lease or write keeps there.
 func (sp *Space) Evictable(s *work.Step, id slab.ID, n *cluster.Node) bool {
-	r, st := sp.index.ReplicaOn(sp.index.At(id), n.Slot, object.Memory), sp.stateOf(id)
+	e, st := sp.index.At(id), sp.stateOf(id)
+	if sp.index.HasDeadReplica(e) { // which would pass for a spare
+		return false
+	}
+	r := sp.index.ReplicaOn(e, n.Slot, object.Memory)
 	staying := r != nil && r.Flags&keys.Leaving == 0
 	return staying && (st == candidate || st == parked) && sp.protectedUntil(s, id) <= s.Now
 }
