@@ -48,7 +48,6 @@ func (c *Core) Leave(now Instant, n *Node) {
 
 // leaveUnwiped is Leave for a node whose stamps a client may still find, and which may soon be back.
 func (c *Core) leaveUnwiped(now Instant, n *Node) {
-	c.ledger.NoteLoss(now)
 	c.expectNodesUntil = now.Add(removals.CacheExpiry)
 	c.leave(now, n, false)
 }
@@ -56,6 +55,9 @@ func (c *Core) leaveUnwiped(now Instant, n *Node) {
 // leave is Leave. A node that has wiped its stamps need not be waited out.
 func (c *Core) leave(now Instant, n *Node, wiped bool) {
 	c.nodes.Leave(n, wiped)
+	if !wiped || !n.Erased(n.LastErasure()) {
+		c.ledger.NoteLoss(now)
+	}
 	c.gone.NodeLeft(now, n)
 	if successor, err := c.nodes.Named(n.Member.Name); err == nil { // it came before this link timed out
 		c.gone.NodeIsHere(successor)

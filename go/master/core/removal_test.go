@@ -323,3 +323,20 @@ func TestARecordThatCannotBeReadCostsTheObjectsThatItMayHaveRemoved(t *testing.T
 	require.True(t, w.rejoin(away))
 	require.True(t, w.has("later"))
 }
+
+func TestARemovalOutwaitsCachedLocationsOfAFileWhoseKeeperStopsBeforeDeletingIt(t *testing.T) {
+	w := newWorld(t, func(c *Config) { c.SharedDir = "/shared" })
+	keeper := w.addNode(1, shares)
+	w.mustPut("k")
+	w.settle()
+	require.Contains(t, w.tiers("k"), "dfs")
+	w.peek("k")
+	barrier := w.remove("k")
+
+	w.hear(keeper, &wire.NodeReport{Leaving: true}) // the order has not reached it
+	again, all := w.remove("k"), run(w, w.RemoveAll(object.DefaultTenant)).Barrier
+	w.advance(cacheExpiry - 1)
+	require.False(t, w.passed(barrier) || w.passed(again) || w.passed(all))
+	w.advance(1)
+	require.True(t, w.passed(barrier) && w.passed(again) && w.passed(all))
+}

@@ -21,6 +21,7 @@ type outbox struct {
 	// Commands that erase are numbered, and the node acknowledges a number for all up to it.
 	erasuresOrdered, erasuresAsked, erasuresDone uint64
 	erasuresAwaited                              uint64 // the last that a barrier may wait for
+	lastUnpublish                                uint64
 }
 
 func (n *Node) close() {
@@ -35,6 +36,9 @@ func (n *Node) Command(version object.Version, action wire.Action) {
 	}
 	if action == wire.Drop || action == wire.Unpublish {
 		n.erasuresAwaited = n.erasuresOrdered
+	}
+	if action == wire.Unpublish {
+		n.lastUnpublish = n.erasuresOrdered
 	}
 	if n.closed {
 		return
@@ -109,8 +113,11 @@ func (n *Node) AwaitErasure(number uint64) {
 	}
 }
 
-// Erased reports whether the node has carried out the erasures up to a number.
-func (n *Node) Erased(number uint64) bool { return n.wiped || n.erasuresDone >= number }
+// Erased reports whether the node has carried out the erasures up to a number. One that has
+// wiped its stamps counts as having done so, unless it may have left a file that it was to delete.
+func (n *Node) Erased(number uint64) bool {
+	return n.erasuresDone >= number || n.wiped && n.erasuresDone >= n.lastUnpublish
+}
 
 // ErasureBacklog counts the erasures that the node has yet to acknowledge.
 func (n *Node) ErasureBacklog() uint64 { return n.erasuresOrdered - n.erasuresDone }

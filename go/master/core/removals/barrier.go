@@ -135,7 +135,7 @@ func (l *Ledger) NoteErasure(now work.Instant, hash uint64, n *cluster.Node) {
 	}
 }
 
-// NoteLoss records that a node has gone without erasing its stamps.
+// NoteLoss records that a node has gone without erasing its stamps, or the files that it was to delete.
 func (l *Ledger) NoteLoss(now work.Instant) { l.erasures.lostUntil = now.Add(CacheExpiry) }
 
 // AwaitPastHolders adds those of one key to a barrier.
