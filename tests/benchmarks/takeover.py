@@ -62,6 +62,7 @@ def main(parent="/dev/shm"):
             start = time.perf_counter()
             node = start_node(cluster, directory)
             seconds = time.perf_counter() - start
+            assert key_count(cluster) == COUNT
             for keys, values in batches():
                 assert store.batch_get(keys) == values
             return seconds

@@ -139,7 +139,7 @@ func TestTheReplicaOfALostNodeIsNoSpare(t *testing.T) {
 func TestNoPutWaitsForAnHeir(t *testing.T) {
 	w := tendingWorld(t, 0, 0, func(c *Config) { c.SharedDir = "/shared" })
 	n := w.addLastingNode(10)
-	n.status.SharedCapacity, n.status.SharedID = 1<<30, 1
+	n.status = shares
 	n.hung[object.DFS] = true
 	w.hear(n, &wire.NodeReport{})
 	batch, code := w.start("k", func(r *wire.PutStart) { r.DFSReplicas = 1 })

@@ -295,14 +295,13 @@ func TestADrainThatCannotSucceedLosesNothing(t *testing.T) {
 }
 
 func TestADrainWaitsForAllThatItsNodeHasYetToList(t *testing.T) {
-	ssd := wire.NodeStatus{SSDCapacity: 1 << 30}
 	w := tendingWorld(t, 0, 0, nil)
-	source := w.addNode(20, ssd)
+	source := w.addNode(20, withSSD)
 	for i := range 50 {
 		w.mustPut(fmt.Sprint("k", i))
 		w.settle()
 	}
-	w.addNode(50, ssd)
+	w.addNode(50, withSSD)
 	w.cutOff(source)
 	w.connect(source)
 	memory, disk := source.inventory(object.Memory), source.inventory(object.SSD)

@@ -136,6 +136,7 @@ func TestKills(t *testing.T) {
 		require.NotContains(t, log.String(), "WARN")
 		require.LessOrEqual(t, d.last.Load()-1, left.Synced.Counter)
 		stamps := held(t, m, left)
+		require.Len(t, stamps, left.Len(), "a kill has left an object that fails its checksums")
 		for n := range d.last.Load() + 1 {
 			o := &d.objects[n]
 			stamp, there := stamps[n]
