@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import resource
 import signal
 import subprocess
 import threading
@@ -207,6 +208,21 @@ def test_what_loading_the_runtime_does_to_the_process():
             assert store.put_from("key", 1 << 46, 1 << 20) == -600
     """
     assert "Fatal" not in run(python(script)).stderr
+
+
+@pytest.mark.parametrize(("limit", "room"), [(1024, 1024), (17_000, 16_384)])
+def test_the_table_of_descriptors_grows_before_a_call_needs_it(limit, room):
+    if limit > resource.getrlimit(resource.RLIMIT_NOFILE)[1]:
+        pytest.skip("this process may not open so many files")
+    script = f"""
+        import pathlib, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, ({limit}, {limit}))
+        with mg.Master():
+            while "FDSize:\\t{room}\\n" not in pathlib.Path("/proc/self/status").read_text():
+                time.sleep(0.01)
+            print(max(map(int, os.listdir("/proc/self/fd"))))
+    """
+    assert int(run(python(script)).stdout) < 100
 
 
 def test_only_the_runtimes_monitor_thread_gives_way_to_the_hosts():

@@ -27,7 +27,10 @@ import (
 
 func main() {}
 
-func init() { guest.ShareProcessors() }
+func init() {
+	guest.ShareProcessors()
+	guest.Go("growing the descriptor table", guest.GrowDescriptorTable)
+}
 
 // handles maps each open handle to its *app.Store, *master.Master or *storeQueue.
 var (
