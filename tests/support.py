@@ -91,6 +91,13 @@ def file_stats(paths):
                 yield path.stat()
 
 
+def file_contents(directory):
+    """Yields each file under `directory` with its bytes, unless a daemon deletes it meanwhile."""
+    for path in directory.rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            yield path, path.read_bytes()
+
+
 def metric(text, name):
     """Sums a metric over its labels."""
     samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))

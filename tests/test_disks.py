@@ -5,7 +5,18 @@ import random
 import pytest
 
 import mooncake_go as mg
-from support import KIB, MIB, eventually, file_stats, hinted, http_get, metric, python, run
+from support import (
+    KIB,
+    MIB,
+    eventually,
+    file_contents,
+    file_stats,
+    hinted,
+    http_get,
+    metric,
+    python,
+    run,
+)
 from test_ranges import PART, check_ranges_against_slicing
 
 SHORT_LEASES = "--default_kv_lease_ttl=1ms"
@@ -89,7 +100,7 @@ def test_ten_times_the_memory_is_kept_and_survives_a_kill(cluster, tmp_path, on_
     store.remove(removed_while_away, force=True)
     for restart_master in (False, True):
         if restart_master:  # which forgets the tombstones: the disk itself must know
-            store.remove("anything")  # returns once the node has synced what it was told
+            store.remove_prefix("anything")  # returns once the node has erased what it was told
             for process in (node, master):
                 process.kill()
                 process.wait()
@@ -102,11 +113,22 @@ def test_ten_times_the_memory_is_kept_and_survives_a_kill(cluster, tmp_path, on_
 
 
 def test_a_closed_store_leaves_its_objects_on_its_ssd(tmp_path):
+    keys = [f"key{n}" for n in range(20)]
+    for key in keys:  # It closes before its node has heard that the put is complete.
+        with mg.Store(segment_size="4MB", ssd_path=tmp_path) as store:
+            store.put(key, b"value")
     with mg.Store(segment_size="4MB", ssd_path=tmp_path) as store:
-        store.put("key", b"value")
-        assert eventually(lambda: tiers(store, "key") == ["memory", "ssd"])
-    with mg.Store(segment_size="4MB", ssd_path=tmp_path) as store:
-        assert store.get("key") == b"value"
+        assert store.batch_get(keys) == [b"value"] * len(keys)
+
+
+def test_a_closed_store_leaves_its_objects_on_the_shared_filesystem(cluster, tmp_path):
+    cluster.start_master(f"--root_fs_dir={tmp_path}")
+    reader, keys = cluster.store(), [f"key{n}" for n in range(20)]
+    for key in keys:
+        with mg.Store(cluster.address, segment_size="4MB") as store:
+            store.put(key, b"value")
+    cluster.start_node()
+    assert eventually(lambda: reader.batch_get(keys) == [b"value"] * len(keys))
 
 
 def test_repeated_hits_bring_an_object_back_into_memory(cluster, tmp_path):
@@ -133,8 +155,7 @@ def test_a_damaged_file_is_a_miss_and_the_key_can_be_put_again(cluster, disk, tm
     store = cluster.store()
     store.put("key", value_of("key"))
     push_out_of_memory(store, ["key"], 40 * MIB)
-    files = (path for path in tmp_path.rglob("*") if path.is_file())
-    (path,) = (path for path in files if value_of("key")[:64] in path.read_bytes())
+    (path,) = (path for path, data in file_contents(tmp_path) if value_of("key")[:64] in data)
     damage(path)
     assert store.get("key") is None
     names = ("mooncake_client_checksum_failures_total", "mooncake_client_file_failures_total")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mooncake_go as mg
-from support import KIB, MIB, eventually, file_stats, hinted
+from support import KIB, MIB, eventually, file_contents, file_stats, hinted
 from test_disks import SHORT_LEASES, master_metric, tiers, value_of
 
 A_MINUTE, TTL = 60, 5
@@ -32,12 +32,10 @@ def lingering(places, values):
         for key, value in values.items()
     }
     found = set()
-    for place, path in [(name, path) for name in places for path in places[name].rglob("*")]:
-        try:
-            data = path.read_bytes().replace(bytes(4 * KIB), b"")  # Most of a sparse file.
-        except (FileNotFoundError, IsADirectoryError):
-            continue
-        found |= {(key, place) for key in values if any(piece in data for piece in pieces[key])}
+    for place, directory in places.items():
+        for _, data in file_contents(directory):
+            data = data.replace(bytes(4 * KIB), b"")  # Most of a sparse file.
+            found |= {(key, place) for key in values if any(piece in data for piece in pieces[key])}
     return found
 
 

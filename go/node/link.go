@@ -125,7 +125,9 @@ func (l *link) serve() error {
 		if commands.Members != nil {
 			n.peers.Update(commands.Members)
 		}
+		n.executing.Store(true)
 		n.update(func(c *core.Core) { err = c.Execute(n.now(), &commands) })
+		n.executing.Store(false)
 		if err != nil {
 			return err
 		}

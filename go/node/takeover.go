@@ -15,8 +15,6 @@ import (
 const (
 	// scrubInterval is how long freed room has to be reused, which spares zeroing it.
 	scrubInterval = 10 * time.Second
-	// lastWritesTimeout is how long a closing node waits for the writes that are under way.
-	lastWritesTimeout = time.Second
 	// lastScrubTimeout bounds the zeroing that a closing node does.
 	lastScrubTimeout = 5 * time.Second
 	// bytesPerVerifier is what repays another thread. Among small objects the master is the slower, and needs the core.
@@ -89,14 +87,6 @@ func (n *Node) freeUnfinished() (done bool) {
 	}
 	n.update((*core.Core).FreeUnfinished)
 	return true
-}
-
-// awaitWrites keeps the puts that have returned, and of which the node has yet to hear, for the next node.
-func (n *Node) awaitWrites() {
-	if n.files != nil {
-		n.Retire()
-		n.await(lastWritesTimeout, func(c *core.Core) bool { return !c.Writing() })
-	}
 }
 
 // scrubLast zeroes what was freed since the last scrub, as no node may come to do it.

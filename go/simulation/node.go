@@ -192,6 +192,10 @@ func (n *node) stop(t *task) {
 		n.update(func(c *nodecore.Core) { free = !c.NeededForRepairs() })
 		return free
 	})
+	t.poll(nodecore.MaxWritesWait, func() (done bool) {
+		n.update(func(c *nodecore.Core) { done = c.EndWrites() })
+		return done
+	})
 	n.flush(t)
 	n.update((*nodecore.Core).BeginClose)
 	t.poll(nodecore.DefaultDiskTimeout, func() bool {

@@ -11,9 +11,11 @@ package core
 import (
 	"cmp"
 	"log/slog"
+	"slices"
 	"time"
 
 	"mooncake_go/go/protocol/object"
+	"mooncake_go/go/protocol/wire"
 )
 
 const (
@@ -178,16 +180,31 @@ func (c *Core) NeededForRepairs() bool {
 	return needed
 }
 
+// MaxWritesWait is how long a node that is to stop waits for EndWrites.
+const MaxWritesWait = time.Second
+
+// EndWrites retires a node that is to stop, and reports whether every write that a master may yet
+// confirm is over. A node that leaves nothing behind, in its files or on a disk, needs neither.
+func (c *Core) EndWrites() (done bool) {
+	if c.memory.catalog == nil && !c.ssd.on && !c.shared.on() {
+		return true
+	}
+	if !c.retiring {
+		c.Retire()
+	}
+	return !c.Linked() || len(c.memory.writes) == 0
+}
+
 // BeginClose stops fetches and the reopening of disks. The caller then waits for
 // the copies to disk that it wants finished, and calls Leave until it is done.
 func (c *Core) BeginClose() { c.closing = true }
 
-// Writing reports whether a master may yet confirm a write that is under way.
-func (c *Core) Writing() bool { return c.Linked() && len(c.memory.writes) > 0 }
-
-// Publishing reports whether copies to the shared filesystem are under way.
-// If it hangs they are given up, so this ends.
-func (c *Core) Publishing() bool { return c.shared.publishes.len() > 0 }
+// Publishing reports whether copies to the shared filesystem are under way, or still to be reported: a master
+// deletes a file of its own term that it doesn't list. If the filesystem hangs they are given up, so this ends.
+func (c *Core) Publishing() bool {
+	isFile := func(change wire.Change) bool { return change.Tier == object.DFS }
+	return c.shared.publishes.len() > 0 || c.Linked() && slices.ContainsFunc(c.link.report.Changes, isFile)
+}
 
 // Leave closes the SSD, refuses new objects, and erases some of those in memory.
 // Once all are gone it returns true, and the next report tells the master so.
