@@ -53,6 +53,7 @@ test-python: install .venv/.group-test etcd
 # The larger downloads of the suites below, each of which would also fetch its own.
 environments: install $(RELEASE)/package $(PEER)/.created
 	$(MAKE) -f tests/engines/Makefile environments
+	$(MAKE) -f tests/deploy/Makefile downloads CACHE=$(CACHE)
 
 test-release: install .venv/.group-test etcd $(RELEASE)/package
 	PREVIOUS_RELEASE=$(RELEASE) $(BIN)/python -m pytest --timeout=600 tests/release

@@ -6,9 +6,11 @@ BASE_PACKAGES := python3-pip,libibverbs1,ibverbs-providers,systemd
 BASE_SUITE := bookworm
 TOOLS := $(CACHE)/deploy-$(shell echo $(CONDA_PACKAGES) $(BASE_PACKAGES) $(BASE_SUITE) | sha256sum | cut -c1-12)
 
-.PHONY: all
-all: $(TOOLS)/conda/.created $(TOOLS)/prometheus/.created $(TOOLS)/base.tar
+.PHONY: all downloads
+all: downloads $(TOOLS)/base.tar
 	DEPLOY_TOOLS=$(TOOLS) tests/deploy/sandbox .venv/bin/python -m pytest --timeout=900 -rs tests/deploy $(PYTEST_FLAGS)
+
+downloads: $(TOOLS)/conda/.created $(TOOLS)/prometheus/.created
 
 $(TOOLS)/conda/.created:
 	rm -rf $(@D)

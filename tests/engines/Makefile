@@ -6,7 +6,7 @@
 #	test-vllm, test-sglang, test-lmcache            one engine; PYTEST_FLAGS go to pytest
 #	test-vllm-releases, test-vllm-0.36.0            vLLM's scheduler, of each release or of one
 #	test-vllm-rdma                                  our connector on Soft-RoCE
-#	environments                                    installs the engines, and runs nothing
+#	environments                                    installs the engines and models, and runs nothing
 #	measure-vllm-transfers                          the connector's speed beside the store's own
 #	measure-vllm, measure-sglang, measure-lmcache   its time to first token
 #
@@ -27,6 +27,8 @@ SGLANG := $(call environment,sglang)
 # Only the first has a CPU build. The others are unpacked over its environment, and run no kernel.
 VLLM_RELEASES := 0.32.0 0.33.0 0.34.0 0.35.0 0.36.0
 NEWEST_VLLM := $(CACHE)/vllm-$(lastword $(VLLM_RELEASES))
+
+MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2
 
 # Clones share the environments, so the package is lent to them from this clone's .venv.
 PACKAGE := $(abspath .venv/engine-path)
@@ -82,6 +84,9 @@ measure-vllm-transfers: package $(NEWEST_VLLM)/.created
 	$(call pytest,vllm_releases,.venv/bin/mooncake-go run -- $(VLLM)/bin/python,:$(NEWEST_VLLM))
 
 environments: $(VLLM)/.created $(SGLANG)/.created $(VLLM_RELEASES:%=$(CACHE)/vllm-%/.created)
+	for model in $(MODELS); do \
+		$(VLLM)/bin/hf download --quiet $$model --include '*.json' --include '*.safetensors' || exit; \
+	done
 
 package:
 	$(MAKE) install
