@@ -10,12 +10,13 @@ from support import CLI, MIB, eventually, http_get, is_listening, metric
 def test_a_master_at_its_memory_limit_forgets_the_coldest_keys_and_says_so(cluster, tmp_path):
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (512 * MIB, 512 * MIB))
+        # Each thread's stack counts too, and how many there are is up to the scheduler.
+        resource.setrlimit(resource.RLIMIT_STACK, (MIB, MIB))
 
     log = tmp_path / "master.log"
     with log.open("w") as stderr:
         command = [*CLI, "master", *cluster.master_flags]
-        # Each thread's stack counts too, so the host's number of cores must not matter.
-        command = ["env", "GOMAXPROCS=2", *command]
+        command = ["env", "GOMAXPROCS=2", *command]  # so that the host's cores don't matter
         master = cluster.spawn(command, stderr=stderr, preexec_fn=limit)
     assert eventually(lambda: is_listening(cluster.http_address))
     cluster.start_node("64MB")

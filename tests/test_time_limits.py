@@ -82,8 +82,8 @@ def test_limits_hold_on_disks_and_across_restarts(cluster, tmp_path, monkeypatch
         assert daemon.wait() == 0
     sleep_until(limit)
     start()
-    assert eventually(lambda: store.get("lasting") and tiers(store, "lasting") == ["ssd", "dfs"])
-    assert store.get("brief") is None
+    assert eventually(lambda: tiers(store, "lasting") == ["ssd", "dfs"])
+    assert store.batch_get(["lasting", "brief"]) == [b"v", None]
     assert 3500 < store.stat("lasting").ttl < 3599
     assert eventually(lambda: len(list(tmp_path.glob("shared/**/*-*.mcgo1"))) == 1)
 

@@ -63,10 +63,11 @@ def test_an_object_that_was_damaged_meanwhile_is_never_served(cluster, memory_pa
             payload.seek(before.index(values[i]))
             payload.write(b"!")
 
-    cluster.start_node("8MB", flag)
+    node = cluster.start_node("8MB", flag)
     assert eventually(lambda: store.exists(keys[-2]))
     assert [i for i, found in enumerate(store.batch_exists(keys)) if not found] == damaged
     assert store.batch_get(keys) == [None if i in damaged else v for i, v in enumerate(values)]
+    stop(node)
     assert "4 of 2500 didn't match their checksums" in capfd.readouterr().err
 
 

@@ -130,10 +130,13 @@ func TestReadsAndPutsLeaveANodeThatIsSlowButNeverSilent(t *testing.T) {
 	}
 	eventually(t, func() bool { return u.metric(`slow_nodes_total{tenant="default"}`) > 0 }) // it may take a probe
 
+	onlyItIsAvoided := func() bool { // until the penalty ends, and unless both have seemed slow
+		return u.metric(`avoided_nodes{reason="slow"}`) == 1 && u.metric(`slow_nodes_total{tenant="default"}`) == 1
+	}
 	for i := range 20 {
-		key := fmt.Sprint("new", i)
+		key, avoided := fmt.Sprint("new", i), onlyItIsAvoided()
 		u.put(key, []byte("x"))
-		if u.metric(`avoided_nodes{reason="slow"}`) == 1 { // until the penalty ends, and unless both seem slow
+		if avoided && onlyItIsAvoided() {
 			require.Equal(t, nodes[1:], direct.holders(key))
 		}
 	}

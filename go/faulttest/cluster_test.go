@@ -69,15 +69,15 @@ func startCluster(t *testing.T, m mode, program string, masterFlags ...string) *
 	c.startMasters(program, masterFlags)
 	for i := range 3 {
 		h := c.newHost()
-		node := c.newProcess("node", i, h, program,
-			"--master_server_address="+c.address, "--host="+h.ip+nodePort, "--global_segment_size=2MB")
+		args := []string{"--master_server_address=" + c.address, "--host=" + h.ip + nodePort, "--global_segment_size=2MB"}
+		if i > 0 && m.lasting { // before the process, so that the directory is removed after its end
+			args = append(args, "--memory_path="+pagetest.MemoryDir(t))
+		}
+		node := c.newProcess("node", i, h, program, args...)
 		if i < 2 {
 			node.args = append(node.args, "--ssd_path="+filepath.Join(c.dir, node.name))
 			node.env = append(node.env,
 				"MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES=32MB", "MOONCAKE_OFFLOAD_BUCKET_SIZE_LIMIT_BYTES=1MB")
-		}
-		if i > 0 && m.lasting {
-			node.args = append(node.args, "--memory_path="+pagetest.MemoryDir(t))
 		}
 		node.start()
 		c.nodes = append(c.nodes, node)

@@ -180,8 +180,8 @@ func TestAThawedLeaderDoesNoHarm(t *testing.T) {
 	thaws := []func(){first.freeze(), s.node.freeze()}
 	eventually(t, "the standby leads", second.leads)
 	eventually(t, "it takes a removal", func() bool {
-		_, err := s.store.Remove(nil, keys[:1], true)
-		return err == nil
+		outcomes, err := s.store.Remove(nil, keys[:1], true)
+		return err == nil && (outcomes[0] == nil || errors.Is(outcomes[0], object.NotFound))
 	})
 	for _, thaw := range thaws {
 		thaw()

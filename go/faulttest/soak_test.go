@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"mooncake_go/go/internal/idle"
 )
 
 // usage is what a process holds, in the order of resources.
@@ -122,7 +124,8 @@ func TestSoak(t *testing.T) {
 	churn(rounds, *duration*3/4, func() {
 		for _, p := range survivors {
 			late := p.usage()
-			for start := time.Now(); late.excess(early[p]) != nil && time.Since(start) < waitTimeout; late = p.usage() {
+			limit := time.Now().Add(2*idle.Timeout + waitTimeout) // the last repairs leave connections in pools
+			for ; late.excess(early[p]) != nil && time.Now().Before(limit); late = p.usage() {
 				time.Sleep(100 * time.Millisecond) // it may not have noticed yet that its peers are gone
 			}
 			t.Logf("%s has %v", p.name, late)

@@ -121,8 +121,13 @@ STALLING_WRITER = """
 
 def test_a_stalled_writer_cant_spoil_what_took_its_space(cluster, master, store):
     command = python(STALLING_WRITER, master.address, OURS, POOL)
-    writer = cluster.spawn(command, stdout=subprocess.PIPE)
-    assert os.WIFSTOPPED(os.waitpid(writer.pid, os.WUNTRACED)[1])
+    while True:
+        writer = cluster.spawn(command, stdout=subprocess.PIPE)
+        assert os.WIFSTOPPED(os.waitpid(writer.pid, os.WUNTRACED)[1])
+        if store.stat("stalled") is None:
+            break
+        writer.kill()  # It stalled only after its put had ended.
+        store.remove("stalled", force=True)
     value = noise(POOL * 3 // 4)
     assert store.put("next", value, mg.ReplicateConfig(with_hard_pin=True))
     writer.send_signal(signal.SIGCONT)

@@ -225,7 +225,16 @@ func aWriteThatTimesOutLeavesItsMemoryAlone(t *testing.T, r *Rig) {
 	}
 	r.Host.stall.Unlock()
 	require.Eventually(t, func() bool { return r.Host.Abandoned.Load() >= 1 }, time.Minute, time.Millisecond)
-	r.Write(t, make([]byte, r.sixtyFourths(56))) // which fits only if the room came back
+	// This fits only once the room of every attempt has come back.
+	large := object.Buffers{make([]byte, r.sixtyFourths(56))}
+	for d := guest.After(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		writes[0] = r.WriteOf(large)
+		r.Link.Write(Soon(), writes)
+		if object.CodeOf(writes[0].Err) != object.NoSpace || d.Expired() != nil {
+			break
+		}
+	}
+	require.NoError(t, writes[0].Err)
 }
 
 // A fault on the calling thread is left to the link's caller, package transfer, to contain.

@@ -106,7 +106,8 @@ class Server:
 
     def call(self, method, path, **body):
         url, admin = f"http://{self._address}{path}", {"Authorization": f"Bearer {self._admin_key}"}
-        return requests.request(method, url, json=body, headers=admin, timeout=100)
+        # The first request waits for the compiler.
+        return requests.request(method, url, json=body, headers=admin, timeout=500)
 
     def generate(self, tokens, *, new_tokens=4, custom_params=None, **fields):
         """Returns the greedy output with its log-probabilities, and the hits by cache level."""

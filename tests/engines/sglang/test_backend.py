@@ -301,7 +301,7 @@ def test_a_frozen_store_gives_misses_until_it_thaws(rank_of, cluster, kv):
     cluster.start_node()
     assert rank_of(cluster.address, kv).write() == ALL
     reader = rank_of(cluster.address, kv, settings={"timeout": 1})
-    master.send_signal(signal.SIGSTOP)
+    freeze(master)
     assert eventually(lambda: reader.finds() == 0)
     master.send_signal(signal.SIGCONT)
     assert eventually(lambda: reader.read() == ALL)

@@ -19,7 +19,7 @@ from servers import (
     wait_until_shared,
 )
 
-from support import Cluster, eventually, http_get, metric
+from support import Cluster, eventually, freeze, http_get, metric
 
 OBJECT = 10  # blocks
 
@@ -204,6 +204,7 @@ def test_blocks_that_fail_to_load_are_recomputed(site, damaged, blocks):
 
 
 def test_resetting_the_external_cache_removes_only_this_models_kv(site):
+    site.reader.forget()  # or an earlier test's save could land after the reset
     tokens = prompt("reset", 1)
     save(site, tokens)
     others = {"vllm/another-model/kv", "checkpoint"}
@@ -228,7 +229,7 @@ def test_pausing_for_new_weights_leaves_no_old_kv(site):
 def test_a_stalled_store_fails_no_request(site):
     tokens = prompt("stalled", 2)
     cold = save(site, tokens)
-    site.master.send_signal(signal.SIGSTOP)
+    freeze(site.master)
     try:
         answer = site.reader.complete(tokens)
     finally:
