@@ -114,7 +114,7 @@ def test_ten_times_the_memory_is_kept_and_survives_a_kill(cluster, tmp_path, on_
 
 def test_a_closed_store_leaves_its_objects_on_its_ssd(tmp_path):
     keys = [f"key{n}" for n in range(20)]
-    for key in keys:  # It closes before its node has heard that the put is complete.
+    for key in keys:  # Each store closes before its node has heard that the put is complete.
         with mg.Store(segment_size="4MB", ssd_path=tmp_path) as store:
             store.put(key, b"value")
     with mg.Store(segment_size="4MB", ssd_path=tmp_path) as store:

@@ -169,3 +169,33 @@ func TestANodeStartsAndStopsWhileItsSSDHangs(t *testing.T) {
 	u.put("unwritten", []byte("unwritten"))
 	n.Close()
 }
+
+func TestRemovalsDoNotCostAClosingNodeItsSharedFiles(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, "--root_fs_dir="+t.TempDir())
+	config := node.Config{Master: wire.Endpoint{Address: m.Address()}, DiskTimeout: 5 * time.Minute}
+	withSSD := config
+	withSSD.SSD = &ssd.Config{Dir: t.TempDir(), QuotaBytes: 1 << 30}
+	n, u := startNode(t, withSSD), connect(t, m, Settings{})
+	puts := make([]client.Put, 2000) // so that the SSD is done long before the files are
+	for i := range puts {
+		puts[i] = client.Put{Key: fmt.Sprint(i), Value: object.Buffers{[]byte("value")}}
+	}
+	require.NoError(t, u.Put(nil, puts, client.PutOptions{PutOptions: wire.PutOptions{Replicas: 1}}))
+	doomed, kept := puts[:1000], puts[1000:]
+
+	var closed atomic.Bool
+	go func() {
+		n.Close()
+		closed.Store(true)
+	}()
+	for i := 0; i < len(doomed) && !closed.Load(); i++ {
+		u.remove(doomed[i].Key)
+	}
+	eventually(t, closed.Load)
+
+	startNode(t, config)
+	for _, p := range kept {
+		eventually(t, func() bool { return u.reads(p.Key, []byte("value")) })
+	}
+}

@@ -70,7 +70,7 @@ func startCluster(t *testing.T, m mode, program string, masterFlags ...string) *
 	for i := range 3 {
 		h := c.newHost()
 		args := []string{"--master_server_address=" + c.address, "--host=" + h.ip + nodePort, "--global_segment_size=2MB"}
-		if i > 0 && m.lasting { // before the process, so that the directory is removed after its end
+		if i > 0 && m.lasting { // Cleanups run in reverse, so the directory is made before the process.
 			args = append(args, "--memory_path="+pagetest.MemoryDir(t))
 		}
 		node := c.newProcess("node", i, h, program, args...)

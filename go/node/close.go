@@ -12,8 +12,8 @@ import (
 func (n *Node) Retire() { n.update((*core.Core).Retire) }
 
 // Close flushes, finishes the copies to disk that are due, and leaves the cluster. What
-// was only in this node's memory is gone, unless that is in a Config.MemoryDir. A
-// disk that hangs holds it up for about the disk timeout, and is then left behind.
+// was only in this node's memory is gone, unless that is in a Config.MemoryDir. Each disk
+// that hangs or lags holds it up for about the disk timeout, and is then left behind.
 func (n *Node) Close() {
 	if n.closing.Swap(true) {
 		return
@@ -24,7 +24,8 @@ func (n *Node) Close() {
 	n.flush()
 	n.closed.Store(true)
 	n.update((*core.Core).BeginClose)
-	n.closeDisks()
+	n.awaitPublishes() // first, since an order that meets a closed SSD ends the link
+	n.closeSSD()
 	n.gate.Shut()
 	n.peers.Close()
 	for done := false; !done; {
@@ -70,12 +71,18 @@ func (n *Node) awaitRepairs() {
 	}
 }
 
-// awaitWrites keeps the puts that have returned, and of which the node has yet to hear.
+// awaitWrites waits for the master to confirm the puts that have returned, and to order their copies to disk.
 func (n *Node) awaitWrites() {
 	n.await(core.MaxWritesWait, func(c *core.Core) bool { return c.EndWrites() && !n.executing.Load() })
 }
 
-func (n *Node) closeDisks() {
+func (n *Node) awaitPublishes() {
+	if !n.await(n.config.DiskTimeout, func(c *core.Core) bool { return !c.Publishing() }) {
+		slog.Warn("stopping, though some copies to the shared filesystem are not finished", "node", n.Name())
+	}
+}
+
+func (n *Node) closeSSD() {
 	var closing guest.Group
 	defer closing.Wait()
 	n.update(func(*core.Core) {
@@ -85,7 +92,6 @@ func (n *Node) closeDisks() {
 			}
 		}
 	})
-	n.await(n.config.DiskTimeout, func(c *core.Core) bool { return !c.Publishing() })
 }
 
 // await asks the core every millisecond, and reports whether it has said yes in time.

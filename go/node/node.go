@@ -104,7 +104,10 @@ type Node struct {
 	ssdTried  chan struct{} // closed once the SSD's first opening has ended, with ssdError
 	ssdError  error
 
-	executing atomic.Bool // while the link carries out commands, until their offloads are with the SSD
+	// executing is set while the master's commands are carried out, so that Close
+	// doesn't shut the SSD between the confirmation of a write and its offload.
+	executing atomic.Bool
+
 	reportDue chan struct{}
 	accepted  chan struct{} // closed once a master first has the inventory
 	accept    sync.Once

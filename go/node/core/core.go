@@ -183,8 +183,8 @@ func (c *Core) NeededForRepairs() bool {
 // MaxWritesWait is how long a node that is to stop waits for EndWrites.
 const MaxWritesWait = time.Second
 
-// EndWrites retires a node that is to stop, and reports whether every write that a master may yet
-// confirm is over. A node that leaves nothing behind, in its files or on a disk, needs neither.
+// EndWrites retires a node that is to stop, and reports whether the writes and fetches that a master still wants
+// are over. A node with no memory files, SSD or shared filesystem keeps nothing, so it is done at once.
 func (c *Core) EndWrites() (done bool) {
 	if c.memory.catalog == nil && !c.ssd.on && !c.shared.on() {
 		return true
@@ -192,15 +192,15 @@ func (c *Core) EndWrites() (done bool) {
 	if !c.retiring {
 		c.Retire()
 	}
-	return !c.Linked() || len(c.memory.writes) == 0
+	return !c.Linked() || !c.memory.writing()
 }
 
 // BeginClose stops fetches and the reopening of disks. The caller then waits for
 // the copies to disk that it wants finished, and calls Leave until it is done.
 func (c *Core) BeginClose() { c.closing = true }
 
-// Publishing reports whether copies to the shared filesystem are under way, or still to be reported: a master
-// deletes a file of its own term that it doesn't list. If the filesystem hangs they are given up, so this ends.
+// Publishing reports whether copies to the shared filesystem are under way, or not yet reported.
+// The master would later delete a file that it was never told of.
 func (c *Core) Publishing() bool {
 	isFile := func(change wire.Change) bool { return change.Tier == object.DFS }
 	return c.shared.publishes.len() > 0 || c.Linked() && slices.ContainsFunc(c.link.report.Changes, isFile)

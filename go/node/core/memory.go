@@ -120,6 +120,16 @@ func (m *memory) confirm(version object.Version, meta string) bool {
 	return true
 }
 
+// writing reports whether any write is under way that has not been dropped.
+func (m *memory) writing() bool {
+	for _, w := range m.writes {
+		if !w.dropped {
+			return true
+		}
+	}
+	return false
+}
+
 // drop erases a version's object or write.
 func (m *memory) drop(version object.Version) {
 	if id := m.objects.find(version); id != slab.None {
