@@ -83,6 +83,21 @@ def freeze(process):
     os.waitpid(process.pid, os.WUNTRACED)
 
 
+def kill_group(leader):
+    """Kills a process group, and deletes the files in /dev/shm that it had mapped."""
+    inodes = set()  # A semaphore is mapped under another name than it has.
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getpgid(int(process.name)) == leader:
+                mappings = (process / "maps").read_text().splitlines()
+                inodes |= {int(line.split()[4]) for line in mappings if " /dev/shm/" in line}
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+    for entry in os.scandir("/dev/shm"):
+        if entry.inode() in inodes:
+            Path(entry).unlink(missing_ok=True)
+
+
 def file_stats(paths):
     """Leaves out directories, and the files that a daemon deletes meanwhile."""
     for path in paths:

@@ -1,12 +1,10 @@
 """Whole SGLang servers, on the CPU and on loopback."""
 
-import contextlib
 import functools
 import json
 import os
 import random
 import secrets
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +12,7 @@ from pathlib import Path
 import requests
 from huggingface_hub import snapshot_download
 
-from support import LOOPBACK, eventually, free_port, is_listening
+from support import LOOPBACK, eventually, free_port, is_listening, kill_group
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAGE = 32
@@ -90,11 +88,7 @@ class Server:
         self._process = stack.enter_context(
             subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
         )
-        stack.callback(self._kill)
-
-    def _kill(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        stack.callback(kill_group, self._process.pid)
 
     def log(self):
         return self._log.read_text()

@@ -1,10 +1,8 @@
 """Real vLLM servers in child processes, all on loopback."""
 
-import contextlib
 import json
 import os
 import random
-import signal
 import subprocess
 import sys
 import urllib.request
@@ -16,7 +14,7 @@ import psutil
 import pytest
 
 import mooncake_go as mg
-from support import CLI, LOOPBACK, eventually, free_port, http_get, is_listening, metric
+from support import CLI, LOOPBACK, eventually, free_port, http_get, is_listening, kill_group, metric
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY = 20000  # prompts keep below this
@@ -115,8 +113,7 @@ class Server:
         assert not self._has_ended(), "vLLM did not start"
 
     def stop(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._pid, signal.SIGKILL)
+        kill_group(self._pid)
         assert eventually(self._has_ended)
 
     def post(self, path, body=None):
