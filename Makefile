@@ -38,8 +38,10 @@ install: .venv/.installed
 
 test: test-go test-python
 
+# The fault tests' clusters have short timeouts, so no other package runs beside them.
 test-go: etcd
-	go test -race ./go/...
+	go test -race $$(go list ./go/... | grep -v /faulttest)
+	go test -race ./go/faulttest
 	go test ./go/simulation
 
 etcd: .tools/etcd

@@ -50,7 +50,8 @@ func TestMain(m *testing.M) {
 			os.Exit(tests.ProcessState.ExitCode())
 		}
 	}
-	_ = flag.Set("test.parallel", "5") // the tests mostly wait; the command line is parsed later, and wins
+	// The tests mostly wait, but more clusters than this can starve each other's heartbeats on two cores.
+	_ = flag.Set("test.parallel", "3") // the command line is parsed later, and wins
 	m.Run()
 }
 
