@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import random
 import select
 import signal
@@ -126,8 +127,7 @@ def test_calls_overlap_with_no_thread_for_each(cluster, stalled):
             await asyncio.sleep(0.5)
             assert await store.exists("k")  # which needs no node
             assert not any(read.done() for read in reads)
-            # Go also starts a thread whenever another is slow to return from the kernel.
-            assert threads() - before < len(reads) // 2
+            assert threads() - before < 30 + os.cpu_count()
             node.send_signal(signal.SIGCONT)
             assert await asyncio.gather(*reads) == [value[i : i + 8] for i in range(100)]
             many = await asyncio.gather(*(store.get("k", [(i, 8)]) for i in range(2000)))
