@@ -213,7 +213,7 @@ def test_what_loading_the_runtime_does_to_the_process():
 @pytest.mark.parametrize(("limit", "room"), [(1024, 1024), (17_000, 16_384)])
 def test_the_table_of_descriptors_grows_before_a_call_needs_it(limit, room):
     if limit > resource.getrlimit(resource.RLIMIT_NOFILE)[1]:
-        pytest.skip("this process may not open so many files")
+        pytest.skip(f"it needs a hard limit on open files (ulimit -Hn) of {limit}")
     script = f"""
         import pathlib, resource
         resource.setrlimit(resource.RLIMIT_NOFILE, ({limit}, {limit}))
