@@ -58,16 +58,8 @@ func (n *Node) awaitRepairs() {
 	if n.files != nil { // its replicas outlive it
 		return
 	}
-	for d := guest.After(core.MaxRepairWait); ; time.Sleep(10 * time.Millisecond) {
-		var needed bool
-		n.update(func(c *core.Core) { needed = c.NeededForRepairs() })
-		if !needed {
-			return
-		}
-		if d.Expired() != nil {
-			slog.Warn("stopping, though the master has not restored every lost replica", "node", n.Name())
-			return
-		}
+	if !n.await(core.MaxRepairWait, func(c *core.Core) bool { return !c.NeededForRepairs() }) {
+		slog.Warn("stopping, though the master has not restored every lost replica", "node", n.Name())
 	}
 }
 
